@@ -1,0 +1,1 @@
+"""The `placer` command: parses, calls the library, prints."""

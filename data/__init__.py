@@ -1,0 +1,1 @@
+"""Presets, the placement schema and sample traces."""

@@ -1,0 +1,1 @@
+"""Decide where the experts of a mixture-of-experts model live."""

@@ -1,0 +1,1 @@
+"""Work on real models. Needs the `torch` extra."""

@@ -1,0 +1,1 @@
+"""Model, hardware, topology, trace and placement: immutable, and valid once constructed."""

@@ -1,0 +1,11 @@
+"""The named settings. Free of heavy imports, so that `--help` can list them quickly."""
+
+from typing import Literal
+
+Accounting = Literal["physical", "hd-moe"]
+Meeting = Literal["home", "leader"]
+Reduction = Literal["unicast", "tree"]
+Routing = Literal["row-first", "column-first"]
+Phase = Literal["decode", "prefill"]
+Effort = Literal["quick", "normal", "best"]
+Strategy = Literal["placer", "tp", "ep", "balanced-ep", "hybrid", "paper"]

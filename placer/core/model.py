@@ -1,0 +1,41 @@
+"""The sizes of a mixture-of-experts model."""
+
+from msgspec import Struct
+
+from .errors import InputError, require_range
+from .limits import MAX_EXPERTS, MAX_LAYERS, MAX_TOP_K, MAX_WIDTH
+
+
+class Model(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """What placement needs to know about a model with gated experts.
+
+    `width` is a routed expert's intermediate size. `moe_layers` lists the decoder layers that have
+    routed experts, out of `num_layers`. `weight_bytes` is bytes per expert weight.
+    """
+
+    name: str
+    hidden: int
+    width: int
+    num_experts: int
+    top_k: int
+    num_layers: int
+    moe_layers: tuple[int, ...]
+    weight_bytes: float = 2.0
+
+    def __post_init__(self) -> None:
+        require_range("the hidden size", self.hidden, 1, MAX_WIDTH)
+        require_range("the expert width", self.width, 1, MAX_WIDTH)
+        require_range("the number of experts", self.num_experts, 1, MAX_EXPERTS)
+        require_range("top-k", self.top_k, 1, min(self.num_experts, MAX_TOP_K))
+        require_range("the number of layers", self.num_layers, 1, MAX_LAYERS)
+        require_range("bytes per weight", self.weight_bytes, 0.1, 8)
+        in_order = sorted(set(self.moe_layers) & set(range(self.num_layers)))
+        if not in_order or list(self.moe_layers) != in_order:
+            raise InputError(
+                f"the MoE layers must be one or more of 0 to {self.num_layers - 1}, in increasing order"
+            )
+
+    @property
+    def expert_bytes(self) -> float:
+        """One routed expert's gate, up and down matrices."""
+        return 3 * self.hidden * self.width * self.weight_bytes

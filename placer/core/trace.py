@@ -1,0 +1,130 @@
+"""Which experts each token chose."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from hashlib import sha256
+
+import numpy as np
+
+from .arrays import Floats, Ints
+from .errors import InputError
+from .limits import MAX_EXPERTS, MAX_LAYERS, MAX_TOP_K
+from .model import Model
+
+_CHUNK_TOKENS = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class Trace:
+    """One workload's routing. The arrays are kept, not copied: do not change them afterwards."""
+
+    topk_ids: Ints  # [tokens, layers, top_k], best expert first
+    layer_ids: tuple[int, ...] | None = None  # Decoder layer indices, where the source gives them.
+    sequence_ids: Ints | None = None  # [tokens]
+    scores: Floats | None = None  # [tokens, layers, experts]
+    predicted_ids: Ints | None = None  # like topk_ids
+    model: Model | None = None
+    name: str = "trace"
+
+    def __post_init__(self) -> None:
+        ids = self.topk_ids
+        if ids.ndim != 3 or not ids.size or ids.dtype.kind not in "iu":
+            raise self._error(f"expected whole numbers of shape [tokens, layers, top_k], found {ids.shape}")
+        if ids.min() < 0 or ids.max() >= MAX_EXPERTS:
+            raise self._error(
+                f"expert ids run from {ids.min()} to {ids.max()}, not within 0 to {MAX_EXPERTS - 1}"
+            )
+        if ids.shape[1] > MAX_LAYERS or ids.shape[2] > MAX_TOP_K:
+            raise self._error(f"{ids.shape} is more than {MAX_LAYERS} layers or top-{MAX_TOP_K}")
+        object.__setattr__(self, "topk_ids", ids.astype(np.min_scalar_type(ids.max()), copy=False))
+        if self.layer_ids is not None and not len(set(self.layer_ids)) == len(self.layer_ids) == ids.shape[1]:
+            raise self._error(f"layer_ids must name each of its {ids.shape[1]} layers once")
+        if self.sequence_ids is not None and self.sequence_ids.shape != ids.shape[:1]:
+            raise self._error(f"sequence_ids must have one entry for each of its {len(ids)} tokens")
+        if self.scores is not None and self.scores.shape[:-1] != ids.shape[:2]:
+            raise self._error(f"scores must have the shape [{len(ids)}, {ids.shape[1]}, experts]")
+        if self.predicted_ids is not None and self.predicted_ids.shape != ids.shape:
+            raise self._error(f"predicted_ids must have the shape of topk_ids, {ids.shape}")
+
+    def _error(self, problem: str) -> InputError:
+        return InputError(f"{self.name}: {problem}")
+
+    @property
+    def num_tokens(self) -> int:
+        return len(self.topk_ids)
+
+    @property
+    def top_k(self) -> int:
+        return int(self.topk_ids.shape[2])
+
+    @property
+    def layers(self) -> tuple[int, ...]:
+        """Decoder layer indices, or positions where those are unknown."""
+        return self.layer_ids or tuple(range(self.topk_ids.shape[1]))
+
+    def digest(self) -> str:
+        """SHA-256 of the choices, the same whichever file format held them."""
+        return sha256(np.ascontiguousarray(self.topk_ids).data).hexdigest()
+
+    def for_model(self, model: Model, layers: Sequence[int] | None = None) -> "Trace":
+        """This trace with exactly `layers` (all MoE layers by default), checked against the model."""
+        wanted = tuple(layers or model.moe_layers)
+        if self.top_k != model.top_k:
+            raise self._mismatch(
+                model, f"tokens choose {self.top_k} experts here and {model.top_k} in the model"
+            )
+        present = self._decoder_layers(model)
+        if missing := sorted(set(wanted) - set(present)):
+            raise self._error(
+                f"it lacks {len(missing)} of the {len(wanted)} MoE layers needed for {model.name}, starting with "
+                f"layer {missing[0]}. Check --model and the file, or name its layers with --layers"
+            )
+        trace = replace(self._take([present.index(layer) for layer in wanted]), layer_ids=wanted, model=model)
+        trace._check_experts(model)
+        return trace
+
+    def _mismatch(self, model: Model, problem: str) -> InputError:
+        return self._error(f"it does not match {model.name}: {problem}. Check --model")
+
+    def _decoder_layers(self, model: Model) -> tuple[int, ...]:
+        count, moe = self.topk_ids.shape[1], model.moe_layers
+        if self.layer_ids is None:
+            if count not in (len(moe), model.num_layers):
+                problem = (
+                    f"it has {count} layers, and the model {model.num_layers}, of which {len(moe)} are MoE"
+                )
+                raise self._mismatch(model, problem)
+            return moe if count == len(moe) else self.layers
+        if not 0 <= min(self.layer_ids) <= max(self.layer_ids) < model.num_layers:
+            problem = f"its layers are {min(self.layer_ids)} to {max(self.layer_ids)}"
+            raise self._mismatch(model, f"{problem}, and the model's are 0 to {model.num_layers - 1}")
+        return self.layer_ids
+
+    def _take(self, rows: list[int]) -> "Trace":
+        if rows == list(range(self.topk_ids.shape[1])):
+            return self
+        return replace(
+            self,
+            topk_ids=self.topk_ids[:, rows],
+            layer_ids=None,
+            scores=None if self.scores is None else self.scores[:, rows],
+            predicted_ids=None if self.predicted_ids is None else self.predicted_ids[:, rows],
+        )
+
+    def _check_experts(self, model: Model) -> None:
+        ids, highest = self.topk_ids, int(self.topk_ids.max())
+        if highest == model.num_experts and ids.min() == 1:
+            raise self._error(f"its expert ids run from 1 to {highest}. Ids start at 0: subtract 1 from each")
+        # With this many choices, a real router would have reached the upper half of its experts.
+        too_few = 2 * highest < model.num_experts - 1 and ids.size >= 1000 * model.num_experts
+        if highest >= model.num_experts or too_few:
+            raise self._mismatch(model, f"its highest expert id is {highest}, of {model.num_experts} experts")
+        for start in range(0, len(ids), _CHUNK_TOKENS):
+            by_rank = np.ascontiguousarray(np.moveaxis(ids[start : start + _CHUNK_TOKENS], 2, 0))
+            for rank in range(1, self.top_k):
+                if (repeats := by_rank[:rank] == by_rank[rank]).any():
+                    token, row = np.argwhere(repeats.any(axis=0))[0]
+                    raise self._error(
+                        f"token {start + token} chooses an expert twice in layer {self.layers[row]}: "
+                        f"{ids[start + token, row].tolist()}. Remove padding tokens from the trace"
+                    )

@@ -1,0 +1,1 @@
+"""What a placement costs: batches, compute, traffic, the simulator and the floor."""

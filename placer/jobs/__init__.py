@@ -1,0 +1,1 @@
+"""Whole jobs, made of the packages below this one."""

@@ -1,0 +1,1 @@
+"""Finding placements: Node Balance, Link Balance, refinement and the baselines."""
