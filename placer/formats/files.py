@@ -1,0 +1,139 @@
+"""Opening files to read, within limits, and writing them whole or not at all."""
+
+import codecs
+import gzip
+import os
+import secrets
+import stat
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from io import BufferedIOBase, BytesIO
+from pathlib import Path
+from typing import BinaryIO
+
+from ..core.errors import InputError
+from .limits import require_expansion, require_size
+
+_GZIP_MAGIC = b"\x1f\x8b"
+_CHUNK_BYTES = 1 << 20
+
+
+@contextmanager
+def blame(place: str | Path) -> Iterator[None]:
+    """Start the message of every `InputError` raised inside with `place`."""
+    try:
+        yield
+    except InputError as error:
+        if str(error).startswith(f"{place}: "):
+            raise
+        raise InputError(f"{place}: {error}") from error
+
+
+@contextmanager
+def reading(path: str | Path, max_bytes: int) -> Iterator[BinaryIO]:
+    """Open a seekable file, expanding gzip. Whatever goes wrong inside names the file."""
+    with blame(path):
+        try:
+            with Path(path).open("rb") as file:
+                status = os.fstat(file.fileno())
+                require_size(status.st_size, max_bytes)
+                stream = file if stat.S_ISREG(status.st_mode) else _in_memory(file, max_bytes)
+                start = stream.read(len(_GZIP_MAGIC))
+                if not start:
+                    raise InputError("it is empty. Check the step that wrote it")
+                stream.seek(0)
+                if start == _GZIP_MAGIC:
+                    stream = _in_memory(gzip.GzipFile(fileobj=stream), max_bytes, packed=stream)
+                yield stream
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise InputError(f"it is cut short or damaged ({error}). Copy or write it again") from error
+        except IsADirectoryError as error:
+            raise InputError("it is a folder. Name a file in it") from error
+        except OSError as error:
+            raise InputError(f"cannot read it: {error.strerror or error}. Check the path") from error
+        except UnicodeDecodeError as error:
+            raise InputError("it is not UTF-8 text. Check the file, or save it as UTF-8") from error
+        except RecursionError as error:
+            raise InputError("it is nested far too deeply. Check that it is the right file") from error
+        except MemoryError as error:
+            raise InputError("it does not fit in memory. Use a smaller file") from error
+
+
+def _in_memory(source: BufferedIOBase, max_bytes: int, packed: BinaryIO | None = None) -> BinaryIO:
+    """Copy a stream of unknown length, stopping as soon as it passes a limit."""
+    copy = BytesIO()
+    while chunk := source.read(_CHUNK_BYTES):
+        copy.write(chunk)
+        require_size(copy.tell(), max_bytes)
+        if packed:
+            require_expansion(copy.tell(), packed.tell())
+    copy.seek(0)
+    return copy
+
+
+def utf8_bytes(file: BinaryIO) -> bytes:
+    """The content without a byte-order mark, for parsers that decode UTF-8 themselves."""
+    return file.read().removeprefix(codecs.BOM_UTF8)
+
+
+@contextmanager
+def writing(path: str | Path) -> Iterator[BinaryIO]:
+    """Open a file that takes the place of `path` only once the block has ended without an error."""
+    with _write_errors(path):
+        if _is_stream(path):
+            with Path(path).open("wb") as stream:
+                yield stream
+            return
+        target = Path(os.path.realpath(path))
+        with _draft_beside(target) as draft:
+            with draft.open("xb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            with suppress(FileNotFoundError):
+                draft.chmod(stat.S_IMODE(target.stat().st_mode))
+            draft.replace(target)
+
+
+def write_whole(path: str | Path, data: bytes) -> None:
+    """Write all of `data`, or leave `path` as it was."""
+    with writing(path) as file:
+        file.write(data)
+
+
+def require_writable(path: str | Path) -> None:
+    """Fail now if writing to `path` would fail later. Changes nothing."""
+    with _write_errors(path):
+        if not _is_stream(path):
+            with _draft_beside(Path(os.path.realpath(path))) as draft:
+                draft.touch(exist_ok=False)
+
+
+def _is_stream(path: str | Path) -> bool:
+    """Devices and pipes are written in place: renaming over /dev/null would destroy it."""
+    return Path(path).is_char_device() or Path(path).is_fifo()
+
+
+@contextmanager
+def _draft_beside(target: Path) -> Iterator[Path]:
+    if target.is_dir():
+        raise InputError("it is a folder. Name a file to write")
+    if not target.parent.is_dir():
+        raise InputError(f"there is no folder {target.parent}. Create it first")
+    if target.exists() and not os.access(target, os.W_OK):
+        raise InputError("it is read-only. Choose another name")
+    draft = target.with_name(f".placer-{secrets.token_hex(8)}.tmp")
+    try:
+        yield draft
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def _write_errors(path: str | Path) -> Iterator[None]:
+    with blame(path):
+        try:
+            yield
+        except OSError as error:
+            raise InputError(f"cannot write it: {error.strerror or error}. Choose another place") from error

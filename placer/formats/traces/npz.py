@@ -1,0 +1,84 @@
+"""Our own trace file: the fields of `Trace` as arrays in a NumPy archive."""
+
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from ...core.arrays import Ints
+from ...core.errors import InputError
+from ...core.limits import MAX_EXPERTS
+from ...core.model import Model
+from ...core.trace import Trace
+from ..arrays import read_npz, whole_numbers
+from ..documents import decode_json
+from ..files import blame, writing
+from ..limits import MAX_TRACE_BYTES
+
+
+def matches(head: bytes) -> bool:
+    return head.startswith((b"PK\x03\x04", b"PK\x05\x06"))
+
+
+def read(file: BinaryIO, name: str) -> Trace:
+    fields: dict[str, Any] = {}
+    for key, array in read_npz(file, MAX_TRACE_BYTES, ["topk_ids"], _FIELDS).items():
+        with blame(key):
+            fields[key] = _FIELDS[key](array)
+    return Trace(**fields, name=name)
+
+
+def write_trace(trace: Trace, path: str | Path) -> None:
+    """Write a compressed .npz. The same trace gives the same bytes."""
+    arrays: dict[str, Any] = {"topk_ids": np.ascontiguousarray(trace.topk_ids)}
+    if trace.layer_ids is not None:
+        arrays["layer_ids"] = np.array(trace.layer_ids, np.int64)
+    if trace.sequence_ids is not None:
+        arrays["sequence_ids"] = np.ascontiguousarray(trace.sequence_ids, np.int64)
+    if trace.scores is not None:
+        arrays["scores"] = np.ascontiguousarray(trace.scores, np.float16)
+    if trace.predicted_ids is not None:
+        arrays["predicted_ids"] = np.ascontiguousarray(_expert_ids(trace.predicted_ids))
+    if trace.model is not None:
+        arrays["model"] = np.array(msgspec.json.encode(trace.model).decode())
+    with writing(path) as file:
+        np.savez_compressed(file, **arrays)
+
+
+def _expert_ids(array: NDArray[Any]) -> Ints:
+    ids = whole_numbers(array)
+    highest = ids.max(initial=0)
+    if ids.min(initial=0) < 0 or highest >= MAX_EXPERTS:
+        raise InputError(f"expert ids must lie within 0 to {MAX_EXPERTS - 1}")
+    return ids.astype(np.min_scalar_type(highest), copy=False)
+
+
+def _layer_ids(array: NDArray[Any]) -> tuple[int, ...]:
+    if array.ndim != 1:
+        raise InputError(f"its shape is {array.shape}. Save one number for each layer")
+    return tuple(whole_numbers(array).tolist())
+
+
+def _scores(array: NDArray[Any]) -> NDArray[Any]:
+    if array.dtype.kind != "f":
+        raise InputError(f"it holds values of type {array.dtype}. Save floats")
+    return array
+
+
+def _model(array: NDArray[Any]) -> Model:
+    if array.shape or array.dtype.kind not in "US":
+        raise InputError("it must be one string of JSON")
+    text = array.item()
+    return decode_json(text if isinstance(text, bytes) else text.encode(errors="replace"), Model)
+
+
+_FIELDS = {
+    "topk_ids": whole_numbers,
+    "layer_ids": _layer_ids,
+    "sequence_ids": whole_numbers,
+    "scores": _scores,
+    "predicted_ids": _expert_ids,
+    "model": _model,
+}
