@@ -8,7 +8,7 @@ from ...core.errors import InputError
 from ...core.trace import Trace
 from ..files import reading
 from ..limits import MAX_TRACE_BYTES
-from . import hd_moe, npy, npz
+from . import delimited, hd_moe, json_lines, npy, npz
 from .npz import write_trace
 
 __all__ = ["read_trace", "write_trace"]
@@ -28,7 +28,9 @@ class TraceFormat(Protocol):
 _FORMATS: tuple[TraceFormat, ...] = (
     npz,
     npy,
+    json_lines,
     hd_moe,
+    delimited,
 )
 
 

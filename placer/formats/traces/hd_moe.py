@@ -35,10 +35,14 @@ def read(file: BinaryIO, name: str) -> Trace:
     if "predict_experts" not in entries:
         return Trace(chosen, layers, name=name)
     predicted_layers, predicted = _read_part(entries, "predict_experts")
-    if (predicted_layers, predicted.shape) != (layers, chosen.shape):
+    if predicted_layers not in (layers, layers[1:]) or predicted.shape[::2] != chosen.shape[::2]:
         raise InputError(
-            "predict_experts must have the layers, tokens and top-k of selected_experts. Complete or remove it"
+            "predict_experts must have the same layers, tokens and top-k as selected_experts. "
+            "Complete or remove it"
         )
+    if predicted_layers != layers:
+        # No earlier layer can predict the first one.
+        predicted = np.insert(predicted, 0, -1, axis=1)
     return Trace(chosen, layers, predicted_ids=predicted, name=name)
 
 
@@ -59,12 +63,12 @@ def _read_layers(data: bytes, entries: dict[str, Raw]) -> tuple[tuple[int, ...],
         with blame(f"layer {key}"):
             ids = _parse_plain(bytes(tokens))
             by_layer[int(number[1])] = _parse_any(tokens) if ids is None else ids
-    if not by_layer:
-        raise InputError("it has no layers. Check the step that wrote it")
     # A parser keeps only the last of two equal keys, but each leaves its colon in the text.
     if np.count_nonzero(np.frombuffer(data, np.uint8) == ord(":")) != len(by_layer):
         raise InputError("a layer is listed twice. Keep one entry for each layer")
-    layers = tuple(sorted(by_layer))
+    layers = tuple(layer for layer in sorted(by_layer) if by_layer[layer].size)  # Dense layers may be empty.
+    if not layers:
+        raise InputError("it has no tokens. Check the step that wrote it")
     expected = by_layer[layers[0]].shape
     for layer in layers:
         if (shape := by_layer[layer].shape) != expected:
@@ -91,14 +95,14 @@ def _parse_plain(text: bytes) -> Ints | None:
     ends = np.flatnonzero(is_digit[:-1] & ~is_digit[1:])
     if len(ends) != tokens * top_k:
         return None
-    ids = digit[ends].astype(np.uint16)
+    ids = digit[ends].astype(np.int16)
     goes_on = np.ones(len(ends), bool)
     unread = len(text) - len(punctuation) - len(ends)
     for place in range(1, _MAX_DIGITS):
         if unread:
             earlier = digit[ends - place]
             goes_on &= earlier < 10
-            ids += earlier * goes_on * np.uint16(10**place)
+            ids += earlier * goes_on * np.int16(10**place)
             unread -= int(np.count_nonzero(goes_on))
     return None if unread else ids.reshape(tokens, top_k)
 
@@ -106,12 +110,10 @@ def _parse_plain(text: bytes) -> Ints | None:
 def _parse_any(text: Raw) -> Ints:
     """Read [tokens, top_k] however the numbers are written, or say what is wrong."""
     tokens = decode_json(text, list[list[_ExpertId]])
-    if not tokens or not tokens[0]:
-        raise InputError("it lists no experts. Leave out layers that have none")
-    top_k = len(tokens[0])
+    top_k = len(tokens[0]) if tokens else 0
     for token, experts in enumerate(tokens):
         if len(experts) != top_k:
             raise InputError(
                 f"token {token} has {len(experts)} experts, but token 0 has {top_k}. All need the same number"
             )
-    return np.fromiter(chain.from_iterable(tokens), np.uint16).reshape(-1, top_k)
+    return np.fromiter(chain.from_iterable(tokens), np.int16).reshape(len(tokens), top_k)

@@ -40,19 +40,19 @@ def write_trace(trace: Trace, path: str | Path) -> None:
     if trace.scores is not None:
         arrays["scores"] = np.ascontiguousarray(trace.scores, np.float16)
     if trace.predicted_ids is not None:
-        arrays["predicted_ids"] = np.ascontiguousarray(_expert_ids(trace.predicted_ids))
+        arrays["predicted_ids"] = np.ascontiguousarray(_predicted_ids(trace.predicted_ids))
     if trace.model is not None:
         arrays["model"] = np.array(msgspec.json.encode(trace.model).decode())
     with writing(path) as file:
         np.savez_compressed(file, **arrays)
 
 
-def _expert_ids(array: NDArray[Any]) -> Ints:
+def _predicted_ids(array: NDArray[Any]) -> Ints:
     ids = whole_numbers(array)
-    highest = ids.max(initial=0)
-    if ids.min(initial=0) < 0 or highest >= MAX_EXPERTS:
-        raise InputError(f"expert ids must lie within 0 to {MAX_EXPERTS - 1}")
-    return ids.astype(np.min_scalar_type(highest), copy=False)
+    highest = int(ids.max(initial=0))
+    if ids.min(initial=0) < -1 or highest >= MAX_EXPERTS:
+        raise InputError(f"expert ids must lie within 0 to {MAX_EXPERTS - 1}, or be -1 for no prediction")
+    return ids.astype(np.int8 if highest < 128 else np.int16, copy=False)
 
 
 def _layer_ids(array: NDArray[Any]) -> tuple[int, ...]:
@@ -79,6 +79,6 @@ _FIELDS = {
     "layer_ids": _layer_ids,
     "sequence_ids": whole_numbers,
     "scores": _scores,
-    "predicted_ids": _expert_ids,
+    "predicted_ids": _predicted_ids,
     "model": _model,
 }

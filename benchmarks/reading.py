@@ -1,0 +1,110 @@
+"""Time `read_trace` against its parsing library alone, on generated traces. The target is 2x or less.
+
+python benchmarks/reading.py [--tokens 20000] [--large]
+"""
+
+import argparse
+import json
+import tempfile
+import time
+import tracemalloc
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.json
+
+from placer.core.arrays import Ints
+from placer.core.trace import Trace
+from placer.formats.traces import read_trace, write_trace
+
+Parser = Callable[[Path], object]
+
+
+def generate(tokens: int, layers: int, experts: int, top_k: int) -> Ints:
+    """Distinct random choices, [tokens, layers, top_k]: one from each of `top_k` groups of experts."""
+    group = experts // top_k
+    ids = np.random.default_rng(0).integers(group, size=(tokens, layers, top_k), dtype=np.uint8)
+    ids += np.arange(0, experts, group, dtype=np.uint8)
+    return ids
+
+
+def load_npz(path: Path) -> object:
+    with np.load(path) as archive:
+        return archive["topk_ids"]
+
+
+def write_formats(ids: Ints, folder: Path) -> dict[str, Parser]:
+    """Write the trace in every format, and return each file's name with its bare parser."""
+    tokens, layers, top_k = ids.shape
+    write_trace(Trace(ids), folder / "trace.npz")
+    np.save(folder / "trace.npy", ids)
+    (folder / "trace.json").write_text(json.dumps({layer: ids[:, layer].tolist() for layer in range(layers)}))
+    token, layer = np.divmod(np.arange(tokens * layers), layers)
+    experts = ids.reshape(-1, top_k)
+    table = pa.table({"token": token, "layer": layer} | {f"expert_{k}": experts[:, k] for k in range(top_k)})
+    pyarrow.csv.write_csv(table, folder / "trace.csv")
+    pyarrow.csv.write_csv(
+        table.take(np.random.default_rng(0).permutation(len(table))), folder / "shuffled.csv"
+    )
+    records = zip(token.tolist(), layer.tolist(), experts.tolist(), strict=True)
+    (folder / "trace.jsonl").write_bytes(
+        msgspec.json.Encoder().encode_lines({"token": t, "layer": n, "experts": e} for t, n, e in records)
+    )
+    return {
+        "trace.npz": load_npz,
+        "trace.npy": np.load,
+        "trace.json": lambda path: msgspec.json.decode(path.read_bytes()),
+        "trace.jsonl": pyarrow.json.read_json,
+        "trace.csv": pyarrow.csv.read_csv,
+        "shuffled.csv": pyarrow.csv.read_csv,
+    }
+
+
+def best_seconds(work: Callable[[], object], repeats: int) -> float:
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def compare(label: str, path: Path, parser: Parser, ids: Ints, repeats: int) -> None:
+    if not np.array_equal(read_trace(path).topk_ids, ids):
+        raise SystemExit(f"{path.name} was misread")
+    library = best_seconds(partial(parser, path), repeats)
+    ours = best_seconds(partial(read_trace, path), repeats)
+    figures = (path.stat().st_size / 1e6, library * 1e3, ours * 1e3, ours / library)
+    print("|", " | ".join([label, path.name, *(f"{figure:.2f}" for figure in figures)]), "|")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tokens", type=int, default=20_000)
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--large", action="store_true", help="add a million-token .npz, with its peak memory")
+    args = parser.parse_args()
+    print("| Tokens x layers x top-k | File | MB | Library, ms | placer, ms | Ratio |")
+    print("| --- " * 6 + "|")
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        for layers, experts, top_k in ((32, 8, 2), (58, 256, 8)):
+            ids = generate(args.tokens, layers, experts, top_k)
+            for file, bare in write_formats(ids, folder).items():
+                compare(f"{args.tokens} x {layers} x {top_k}", folder / file, bare, ids, args.repeats)
+        if args.large:
+            ids, path = generate(1_000_000, 58, 256, 8), folder / "large.npz"
+            write_trace(Trace(ids), path)
+            compare("1000000 x 58 x 8", path, load_npz, ids, 1)
+            tracemalloc.start()
+            read_trace(path)
+            print(f"\nPeak memory: {tracemalloc.get_traced_memory()[1] / ids.nbytes:.3f} times the array")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,117 @@
+"""CSV and TSV with a row for each token and layer."""
+
+import csv
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from io import BytesIO, TextIOWrapper
+from itertools import islice
+from typing import Any, BinaryIO
+
+from ...core.errors import InputError
+from ...core.trace import Trace
+from ..files import utf8_bytes
+from .columns import Columns, find_columns, is_header
+from .rows import rows_to_trace
+
+_SEPARATORS = ",\t;|"
+_NUMBER = re.compile("[0-9]")
+_PREAMBLE_BYTES = 1 << 16
+_PREAMBLE_LINES = 100
+
+
+@dataclass(frozen=True)
+class _Header:
+    names: list[str]
+    separator: str
+    line: int  # Counted from 1.
+    end: int  # The offset of the first byte after it.
+
+
+def matches(head: bytes) -> bool:
+    return _find_header(head) is not None
+
+
+def read(file: BinaryIO, name: str) -> Trace:
+    from .cells import table_to_rows
+
+    data = utf8_bytes(file)
+    header = _find_header(data)
+    assert header is not None
+    columns = find_columns(header.names)
+    body = memoryview(data)[header.end :]
+
+    def line(row: int) -> int:
+        full = (number for number, cells in _records(body, header) if len(cells) == len(header.names))
+        return next(islice(full, row, None), header.line + 1 + row)
+
+    return rows_to_trace(table_to_rows(_parse(body, header, columns), columns, line), name)
+
+
+def _find_header(data: bytes) -> _Header | None:
+    """The last line above the data that names columns, since a title or comment may name them too."""
+    header, end = None, 0
+    for number, line in enumerate(data[:_PREAMBLE_BYTES].splitlines(keepends=True)[:_PREAMBLE_LINES], 1):
+        end += len(line)
+        text = line.decode(errors="replace").rstrip("\r\n")
+        if "\0" in text:
+            break
+        for separator in _SEPARATORS:
+            names = next(csv.reader([text], delimiter=separator))
+            if is_header(names):
+                header = _Header(names, separator, number, end)
+                break
+        else:
+            if header and header.separator in text and _NUMBER.search(text) and not _is_filler(text):
+                break
+    return header
+
+
+def _is_filler(text: str) -> bool:
+    """Whether a line that does not fit the header is blank or a comment. One that fits is always data."""
+    return text.strip(_SEPARATORS + '" ')[:1] in ("", "#")
+
+
+def _parse(body: memoryview, header: _Header, columns: Columns) -> Any:
+    """Parse the rows below the header into a pyarrow table."""
+    import pyarrow as pa  # type: ignore[import-untyped]
+    from pyarrow import csv as arrow_csv
+
+    def on_wrong_length(row: Any) -> str:
+        return "skip" if _is_filler(row.text) else "error"
+
+    def parse(careful: bool) -> Any:
+        return arrow_csv.read_csv(
+            pa.BufferReader(body or b"\n"),
+            arrow_csv.ReadOptions(column_names=header.names, use_threads=not careful),
+            arrow_csv.ParseOptions(
+                delimiter=header.separator,
+                newlines_in_values=careful,
+                invalid_row_handler=on_wrong_length if careful else None,
+            ),
+            arrow_csv.ConvertOptions(include_columns=columns.names, null_values=[""]),
+        )
+
+    with suppress(pa.ArrowInvalid):
+        return parse(careful=False)
+    try:
+        return parse(careful=True)
+    except pa.ArrowInvalid as error:
+        for number, cells in _records(body, header):
+            if len(cells) != len(header.names) and not _is_filler("".join(cells)):
+                raise InputError(
+                    f"line {number} has {len(cells)} cells, but the header on line {header.line} has "
+                    f"{len(header.names)}. Complete or remove the line, and quote cells that hold a separator"
+                ) from error
+        raise InputError(f"cannot read its rows ({error!s:.200}). Check its quotes") from error
+
+
+def _records(body: memoryview, header: _Header) -> Iterator[tuple[int, list[str]]]:
+    """Each record's line number and cells. Slow, and only for error messages: pyarrow counts no lines."""
+    reader = csv.reader(
+        TextIOWrapper(BytesIO(body), "utf-8", errors="replace", newline=""), delimiter=header.separator
+    )
+    with suppress(csv.Error):
+        for cells in reader:
+            yield header.line + reader.line_num, cells
