@@ -1,0 +1,57 @@
+"""`placer record`: capture a trace from a Hugging Face model."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+
+@click.command("record")
+@click.argument("model")
+@click.argument("text", type=click.Path(path_type=Path))
+@click.option(
+    "-o", "--output", required=True, type=click.Path(path_type=Path), help="The trace to write (.npz)."
+)
+@click.option("--scores", is_flag=True, help="Also keep router scores and next-layer predictions.")
+@click.option("--max-tokens", type=int, metavar="N", help="Stop after N tokens.  [default: all]")
+@click.option(
+    "--sequence-length",
+    default=2048,
+    show_default=True,
+    metavar="N",
+    help="Cut longer documents into sequences of N tokens.",
+)
+@click.option("--name", help="The model's name in the trace.  [default: the last part of MODEL]")
+@click.option("--float32", is_flag=True, help="Compute in float32 instead of the checkpoint's precision.")
+@click.option("--cpu", is_flag=True, help="Run on the CPU even if there is a GPU.")
+def command(model: str, text: Path, output: Path, **options: Any) -> None:
+    """Capture a trace from a Hugging Face model.
+
+    MODEL is a checkpoint's folder or its name on huggingface.co. TEXT is a UTF-8 file of documents with
+    blank lines between them. Needs the torch extra.
+
+    \b
+    Example:
+      placer record ibm-granite/granite-3.1-1b-a400m-instruct chat.txt -o chat.npz
+    """
+    from rich.console import Console
+    from rich.progress import Progress
+
+    from placer.checkpoints.record import record
+    from placer.formats.files import require_writable
+    from placer.formats.traces import write_trace
+
+    require_writable(output)
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+        task = progress.add_task("Loading the model", total=None)
+
+        def show(done: int, total: int) -> None:
+            progress.update(task, description=f"Recording {total:,} tokens", completed=done, total=total)
+
+        trace = record(model, text, on_progress=show, **options)
+    write_trace(trace, output)
+    click.echo(
+        f"Wrote {output}: {trace.num_tokens:,} tokens, {len(trace.layers)} MoE layers, top-{trace.top_k}"
+        f"{', with scores' if trace.scores is not None else ''}."
+    )

@@ -1,0 +1,95 @@
+"""Capture a trace from a Hugging Face model."""
+
+from collections.abc import Callable
+from importlib.util import find_spec
+from math import inf
+from pathlib import Path
+
+import numpy as np
+
+from ..core.errors import InputError, require_range
+from ..core.trace import Trace
+from ..formats.models import model_from_config
+from .sequences import read_documents, token_sequences
+
+_MIN_SEQUENCE_LENGTH = 8  # Leaves room for text beside a tokenizer's special tokens.
+
+
+def record(
+    model: str | Path,
+    text_path: str | Path,
+    *,
+    scores: bool = False,
+    max_tokens: int | None = None,
+    sequence_length: int = 2048,
+    name: str | None = None,
+    float32: bool = False,
+    cpu: bool = False,
+    on_progress: Callable[[int, int], None] = lambda done, total: None,
+) -> Trace:
+    """The experts that a model's routers choose for each token of a text file.
+
+    Parameters
+    ----------
+    model
+        A checkpoint's folder, or its name on huggingface.co.
+    text_path
+        UTF-8 documents with blank lines between them. Each is one sequence, or several if it has more
+        than `sequence_length` tokens.
+    scores
+        Also keep every expert's score, and each router's choice for the previous MoE layer's router input.
+        The first MoE layer has no such prediction, and gets -1.
+    max_tokens
+        Stop after this many tokens.
+    name
+        The model's name in the trace; by default the last part of `model`.
+    float32
+        Compute in float32 instead of the checkpoint's precision.
+    cpu
+        Leave the GPU unused.
+    on_progress
+        Called with the tokens done and their total, once the model is loaded and after each sequence.
+    """
+    require_range("--sequence-length", sequence_length, _MIN_SEQUENCE_LENGTH, inf)
+    if max_tokens is not None:
+        require_range("--max-tokens", max_tokens, 1, inf)
+    documents = read_documents(Path(text_path))
+    if not (find_spec("torch") and find_spec("transformers")):
+        raise InputError(
+            'recording needs PyTorch and Transformers. In a checkout of placer, run: pip install ".[torch]"'
+        )
+    import torch
+
+    from .pretrained import load_config, load_decoder, load_tokenizer, quiet_transformers
+    from .routers import RouterLog, score_function
+
+    checkpoint = str(model)
+    with quiet_transformers():
+        # The weights come last, so that a mistake shows before a long download.
+        config = load_config(checkpoint)
+        sizes = model_from_config(config.to_dict(), name or Path(checkpoint).resolve().name)
+        to_scores = score_function(config.model_type) if scores else None
+        sequences = list(token_sequences(documents, load_tokenizer(checkpoint), sequence_length, max_tokens))
+        lengths = [len(sequence) for sequence in sequences]
+        total = sum(lengths)
+        decoder = load_decoder(checkpoint, float32=float32)
+        log = RouterLog(decoder, sizes, total, to_scores)
+        try:
+            decoder.to("cuda" if not cpu and torch.cuda.is_available() else "cpu")
+            on_progress(0, total)
+            for sequence in sequences:
+                log.run(sequence)
+                on_progress(log.num_recorded, total)
+        except torch.OutOfMemoryError as error:
+            raise InputError(
+                f"{checkpoint}: the GPU ran out of memory. Lower --sequence-length, or pass --cpu"
+            ) from error
+    return Trace(
+        topk_ids=log.topk_ids,
+        layer_ids=sizes.moe_layers,
+        sequence_ids=np.repeat(np.arange(len(lengths), dtype=np.int32), lengths),
+        scores=log.scores,
+        predicted_ids=log.predicted_ids,
+        model=sizes,
+        name=Path(text_path).stem,
+    )

@@ -1,0 +1,42 @@
+"""Turn a text file into the token sequences that a model runs on."""
+
+import re
+from collections.abc import Iterator
+from io import TextIOWrapper
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ..core.errors import InputError
+from ..formats.files import reading
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
+_MAX_TEXT_BYTES = 1 << 30
+_BLANK_LINES = re.compile(r"\n\s*\n")
+
+
+def read_documents(path: Path) -> list[str]:
+    """The file's runs of lines between blank lines."""
+    with reading(path, _MAX_TEXT_BYTES) as file, TextIOWrapper(file, encoding="utf-8-sig") as decoded:
+        text = decoded.read()
+    documents = [document.strip("\n") for document in _BLANK_LINES.split(text) if document.strip()]
+    if not documents:
+        raise InputError(f"{path}: it has no text. Add documents, with a blank line between them")
+    return documents
+
+
+def token_sequences(
+    documents: list[str], tokenizer: "PreTrainedTokenizerBase", sequence_length: int, max_tokens: int | None
+) -> Iterator[list[int]]:
+    """Each document's token ids, in pieces of up to `sequence_length`, until `max_tokens` have been given."""
+    remaining = max_tokens
+    for document in documents:
+        # The tokenizer does the cutting so that every piece gets the start token that the model expects.
+        pieces = tokenizer(
+            document, truncation=True, max_length=sequence_length, return_overflowing_tokens=True
+        )
+        for piece in pieces["input_ids"]:
+            yield piece[:remaining]
+            if remaining is not None and (remaining := remaining - len(piece)) <= 0:
+                return
