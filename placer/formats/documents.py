@@ -32,4 +32,6 @@ def checking_fields() -> Iterator[None]:
     except msgspec.ValidationError as error:
         problem, _, field = str(error).partition(" - at `$")
         place = f"{field.strip('.`')}: " if field else ""
-        raise InputError(place + problem[0].lower() + problem[1:]) from error
+        if not isinstance(error.__cause__, InputError):
+            problem = f"{problem[0].lower()}{problem[1:]}. Correct it"
+        raise InputError(place + problem) from error

@@ -1,5 +1,6 @@
 """Models from a Hugging Face config.json. Presets are such files, cut down to what matters here."""
 
+import json
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -8,8 +9,8 @@ import msgspec
 from ..core.errors import InputError, require_range
 from ..core.limits import MAX_LAYERS
 from ..core.model import Model
-from .documents import checking_fields, decode_json
-from .files import blame, reading, utf8_bytes
+from .documents import checking_fields
+from .files import blame, reading
 from .limits import MAX_SETTINGS_BYTES
 from .presets import locate, presets
 
@@ -44,7 +45,15 @@ def read_model(preset_or_path: str | Path) -> Model:
     if path.is_dir():
         path /= "config.json"
     with reading(path, MAX_SETTINGS_BYTES) as file:
-        return _build(decode_json(utf8_bytes(file), Config), _model_name(path))
+        text = file.read().decode("utf-8-sig")
+        try:
+            # Transformers writes Infinity into some configs, which only this parser accepts.
+            config = json.loads(text)
+        except ValueError as error:
+            raise InputError(f"it is not valid JSON ({error}). Correct it, or copy it again") from error
+        if not isinstance(config, dict):
+            raise InputError("it is not a JSON object. Use the model's config.json")
+        return _build(config, _model_name(path))
 
 
 def model_from_config(config: Config, name: str) -> Model:

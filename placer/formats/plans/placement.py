@@ -17,17 +17,16 @@ from ...core.shards import Shards
 from ..documents import decode_json
 from ..files import blame, reading, utf8_bytes, writing
 from ..limits import MAX_PLAN_BYTES
-from .schema import Preamble, Shard, ShardsLayer
+from .schema import VERSION, Preamble, Shard, ShardsLayer
 
 _FORMAT: Final = "placer-placement"
-_VERSION: Final = 1
 
 
 class _Identity(Struct):
     """The fields that every version has, so that a newer file is told apart from a damaged one."""
 
     format: Any = None
-    version: int = _VERSION
+    version: int = VERSION
     kind: str = "shards"
 
 
@@ -62,7 +61,7 @@ def write_plan(plan: Plan, path: str | Path) -> None:
     """Write a placement file, whole or not at all. The same plan gives the same bytes."""
     preamble = Preamble(
         format=_FORMAT,
-        version=_VERSION,
+        version=VERSION,
         kind="shards",
         placer_version=plan.placer_version,
         model=plan.model,
@@ -85,9 +84,9 @@ def write_plan(plan: Plan, path: str | Path) -> None:
 def _require_known(identity: _Identity) -> None:
     if identity.format != _FORMAT:
         raise InputError(f'it is not a placement: it lacks "format": "{_FORMAT}". `placer solve` writes one')
-    if identity.version > _VERSION:
+    if identity.version > VERSION:
         raise InputError(
-            f"it is a version {identity.version} placement, and this placer reads version {_VERSION}. "
+            f"it is a version {identity.version} placement, and this placer reads version {VERSION}. "
             "Upgrade placer"
         )
     if identity.kind != "shards":

@@ -11,6 +11,8 @@ from ...core.model import Model
 from ...core.options import Options
 from ...core.plan import Source
 
+VERSION = 1
+
 
 class Shard(Struct, gc=False, forbid_unknown_fields=True):
     """An expert's intermediate columns from `start` up to, but not including, `stop`, held by a node."""
@@ -33,7 +35,7 @@ class Preamble(Struct, kw_only=True, forbid_unknown_fields=True):
     """Everything but the layers, whose layout depends on `kind`."""
 
     format: Literal["placer-placement"]
-    version: Literal[1]
+    version: Annotated[int, Meta(ge=1, le=VERSION)]
     kind: Literal["shards"]
     placer_version: str = ""
     model: Model | None = None

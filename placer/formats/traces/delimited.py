@@ -95,6 +95,7 @@ def _parse(body: memoryview, header: _Header, columns: Columns) -> Any:
 
     with suppress(pa.ArrowInvalid):
         return parse(careful=False)
+    str(body, "utf-8")  # Raise here: inside the handler, pyarrow would print the error and go on.
     try:
         return parse(careful=True)
     except pa.ArrowInvalid as error:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from io import BytesIO
 from itertools import islice
 from typing import Any, BinaryIO
@@ -43,15 +42,23 @@ def read(file: BinaryIO, name: str) -> Trace:
 
 
 def _first_record(data: bytes) -> tuple[int, dict[str, Any]] | None:
-    """The first row's offset and content. Titles, comments and metadata may come before it."""
+    """The offset at which the rows start, and the first whole one. Titles and metadata may come before."""
     stream = BytesIO(data)
+    objects, broken = [], []
     for _ in range(_PREAMBLE_LINES):
-        start = stream.tell()
-        with suppress(msgspec.DecodeError, UnicodeDecodeError):
-            record = msgspec.json.decode(stream.readline(_MAX_LINE_BYTES), type=dict[str, Any])
-            if is_header(list(record)):
-                return start, record
-    return None
+        start, text = stream.tell(), stream.readline(_MAX_LINE_BYTES)
+        try:
+            record = msgspec.json.decode(text, type=dict[str, Any])
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            if text.lstrip().startswith(b"{"):
+                broken.append(start)
+            continue
+        if is_header(list(record)):
+            # A broken row is no title: start at it, so that it is reported.
+            return min([start, *broken]), record
+        objects.append((start, record))
+    # Objects on several lines are JSON Lines whatever their keys, and `find_columns` says what they lack.
+    return objects[1] if len(objects) > 1 and not broken else None
 
 
 def _parse_uniform(body: memoryview, first: dict[str, Any], columns: Columns) -> Any:
