@@ -31,9 +31,7 @@ class Model(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         require_range("bytes per weight", self.weight_bytes, 0.1, 8)
         in_order = sorted(set(self.moe_layers) & set(range(self.num_layers)))
         if not in_order or list(self.moe_layers) != in_order:
-            raise InputError(
-                f"the MoE layers must be one or more of 0 to {self.num_layers - 1}, in increasing order"
-            )
+            raise InputError(f"the MoE layers must be one or more of 0 to {self.num_layers - 1}, in increasing order")
 
     @property
     def expert_bytes(self) -> float:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .arrays import Ints
+from .arrays import Bools, Ints
 from .errors import InputError
 
 
@@ -47,8 +47,8 @@ class Shards:
         return cls(*(column.astype(np.int32) for column in columns))
 
     @property
-    def _first(self) -> Ints:
-        return np.diff(self.expert, prepend=-1) != 0
+    def _first(self) -> Bools:
+        return np.asarray(np.diff(self.expert, prepend=-1) != 0)
 
     @property
     def num_experts(self) -> int:

@@ -22,7 +22,7 @@ class Trace:
     layer_ids: tuple[int, ...] | None = None  # Decoder layer indices, where the source gives them.
     sequence_ids: Ints | None = None  # [tokens]
     scores: Floats | None = None  # [tokens, layers, experts]
-    predicted_ids: Ints | None = None  # like topk_ids
+    predicted_ids: Ints | None = None  # like topk_ids, with -1 where there is no prediction
     model: Model | None = None
     name: str = "trace"
 
@@ -31,9 +31,7 @@ class Trace:
         if ids.ndim != 3 or not ids.size or ids.dtype.kind not in "iu":
             raise self._error(f"expected whole numbers of shape [tokens, layers, top_k], found {ids.shape}")
         if ids.min() < 0 or ids.max() >= MAX_EXPERTS:
-            raise self._error(
-                f"expert ids run from {ids.min()} to {ids.max()}, not within 0 to {MAX_EXPERTS - 1}"
-            )
+            raise self._error(f"expert ids run from {ids.min()} to {ids.max()}, not within 0 to {MAX_EXPERTS - 1}")
         if ids.shape[1] > MAX_LAYERS or ids.shape[2] > MAX_TOP_K:
             raise self._error(f"{ids.shape} is more than {MAX_LAYERS} layers or top-{MAX_TOP_K}")
         object.__setattr__(self, "topk_ids", ids.astype(np.min_scalar_type(ids.max()), copy=False))
@@ -70,9 +68,7 @@ class Trace:
         """This trace with exactly `layers` (all MoE layers by default), checked against the model."""
         wanted = tuple(layers or model.moe_layers)
         if self.top_k != model.top_k:
-            raise self._mismatch(
-                model, f"tokens choose {self.top_k} experts here and {model.top_k} in the model"
-            )
+            raise self._mismatch(model, f"tokens choose {self.top_k} experts here and {model.top_k} in the model")
         present = self._decoder_layers(model)
         if missing := sorted(set(wanted) - set(present)):
             raise self._error(
@@ -90,9 +86,7 @@ class Trace:
         count, moe = self.topk_ids.shape[1], model.moe_layers
         if self.layer_ids is None:
             if count not in (len(moe), model.num_layers):
-                problem = (
-                    f"it has {count} layers, and the model {model.num_layers}, of which {len(moe)} are MoE"
-                )
+                problem = f"it has {count} layers, and the model {model.num_layers}, of which {len(moe)} are MoE"
                 raise self._mismatch(model, problem)
             return moe if count == len(moe) else self.layers
         if not 0 <= min(self.layer_ids) <= max(self.layer_ids) < model.num_layers:

@@ -1,0 +1,119 @@
+"""Drawing batches of tokens from workloads."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..core.arrays import Floats, Ints
+from ..core.choices import Phase
+from ..core.trace import Trace
+
+# At a drift of 1, a batch's tokens come from three passages of 256 tokens, not from the whole trace.
+_PASSAGE_TOKENS = 256
+_PASSAGES = 3
+
+
+@dataclass(frozen=True)
+class Workload:
+    """The tokens of a trace that batches may use, as indices in trace order."""
+
+    trace: Trace
+    tokens: Ints
+    weight: float = 1.0
+
+
+@dataclass(frozen=True)
+class Batches:
+    """One layer's batches."""
+
+    experts: Ints  # [batches, batch, top_k]
+    homes: Ints  # [batches, batch], the node where attention left the token
+    picked: Ints  # [batches, batch], the expert whose leader the token meets at under the `leader` rule
+    weights: Floats  # [batches], summing to 1
+
+    def counts(self, num_experts: int) -> Ints:
+        """Tokens per expert, [batches, experts]."""
+        offsets = np.arange(len(self.experts))[:, None, None] * num_experts
+        counts = np.bincount((self.experts + offsets).ravel(), minlength=offsets.size * num_experts)
+        return counts.reshape(-1, num_experts)
+
+
+@dataclass(frozen=True)
+class Draw:
+    """Which tokens form each batch. Every layer sees the same ones, as it does in a real step."""
+
+    traces: tuple[Trace, ...]
+    workload: Ints  # [batches], an index into traces
+    tokens: Ints  # [batches, batch]
+    homes: Ints  # [batches, batch]
+    picks: Ints  # [batches, batch], a position among the token's experts
+    weights: Floats  # [batches], summing to 1
+
+    @classmethod
+    def of(
+        cls,
+        workloads: Sequence[Workload],
+        num_batches: int,
+        batch: int,
+        num_nodes: int,
+        rng: np.random.Generator,
+        phase: Phase = "decode",
+        drift: float = 0.0,
+    ) -> "Draw":
+        """Draw batches, of which any run of consecutive ones mixes the workloads by their weights.
+
+        A `drift` above 0 spreads decode batches more widely than the trace's own, in the directions
+        in which the trace varies from passage to passage.
+        """
+        shares = np.array([workload.weight for workload in workloads])
+        shares = shares / shares.sum()
+        chosen = _interleave(shares, num_batches)
+        counts = np.bincount(chosen, minlength=len(workloads))
+        tokens = np.empty((num_batches, batch), np.int64)
+        for index, workload in enumerate(workloads):
+            positions = _positions(len(workload.tokens), (counts[index], batch), phase, drift, rng)
+            tokens[chosen == index] = workload.tokens[positions]
+        # A batch smaller than the network starts on a random node, so that every node is a home sometimes.
+        homes = (np.arange(batch) * num_nodes + rng.integers(num_nodes, size=(num_batches, 1))) // batch
+        picks = rng.integers(workloads[0].trace.top_k, size=tokens.shape, dtype=np.int8)
+        weights = shares[chosen] / counts[chosen]
+        traces = tuple(workload.trace for workload in workloads)
+        return cls(traces, chosen, tokens, homes.astype(np.int32), picks, weights / weights.sum())
+
+    def error(self, values: Floats) -> float:
+        """Two standard errors of the weighted mean of `values` [batches]."""
+        counts = np.bincount(self.workload)[self.workload]
+        deviations = values - np.bincount(self.workload, values)[self.workload] / counts
+        return float(2 * np.sqrt(np.sum((self.weights * deviations) ** 2 * counts / np.maximum(counts - 1, 1))))
+
+    def layer(self, layer: int) -> Batches:
+        """The batches as this decoder layer routed them."""
+        experts = np.empty((*self.tokens.shape, self.traces[0].top_k), np.int16)
+        for index, trace in enumerate(self.traces):
+            mine = self.workload == index
+            experts[mine] = trace.topk_ids[self.tokens[mine], trace.layers.index(layer)]
+        picked = np.take_along_axis(experts, self.picks[..., None], axis=2)[..., 0]
+        return Batches(experts, self.homes, picked, self.weights)
+
+
+def _interleave(shares: Floats, count: int) -> Ints:
+    """A workload for each of `count` turns: each once, then always the one furthest behind its share."""
+    turns = np.arange(count)[:, None] / shares
+    return np.argsort(turns.ravel(), kind="stable")[:count] % len(shares)
+
+
+def _positions(length: int, shape: tuple[int, int], phase: Phase, drift: float, rng: np.random.Generator) -> Ints:
+    """Positions [batches, batch] among `length` tokens. Runs wrap around, so that no token is favoured."""
+    num_batches, batch = shape
+    if phase == "prefill":
+        return (rng.integers(length, size=(num_batches, 1)) + np.arange(batch)) % length
+    anywhere = rng.integers(length, size=shape)
+    if drift == 0:
+        return anywhere
+    # The spread grows with the share of tokens from the passages, and as their number's root falls.
+    num_passages = max(1, int(_PASSAGES / max(drift, 1) ** 2 + 0.5))
+    starts = rng.integers(length, size=(num_batches, num_passages))
+    start = np.take_along_axis(starts, rng.integers(num_passages, size=shape), axis=1)
+    nearby = (start + rng.integers(_PASSAGE_TOKENS, size=shape)) % length
+    return np.where(rng.random(shape) < drift, nearby, anywhere)
