@@ -1,0 +1,55 @@
+"""Refinement: local search on the true objective, from regions down to single nodes."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from .assignment import Assignment
+from .effort import Deadline
+from .problem import Layer
+from .search.searcher import BORDER_MOVES, LEADER_MOVES, Schedule
+
+# One move changes about one expert's part of the time, so temperatures are in those units.
+_HOT, _WARM, _COLD = 2.4e-2, 2.4e-3, 3e-4
+
+
+def _schedule(layer: Layer, moves: float, first_heat: float, last_heat: float) -> Schedule:
+    experts = max(layer.prices.num_experts, 8)
+    rounds = int(min(max(moves // 4000, 2), 16))
+    return Schedule(int(moves), rounds, first_heat / experts, last_heat / experts)
+
+
+def choose_leaders(layer: Layer, start: Assignment, moves_per_expert: int = 150) -> Assignment:
+    """The same shares with the best leaders that can be found."""
+    if layer.prices.meeting == "home":
+        return start
+    moves = moves_per_expert * min(len(start.leaders), 64)
+    schedule = replace(_schedule(layer, moves, _HOT, _COLD), odds=LEADER_MOVES)
+    merged = start.merged()
+    return replace(start, leaders=layer.searcher.improve(merged, schedule).leaders)
+
+
+def trial_run(layer: Layer, start: Assignment, moves: int, deadline: Deadline) -> Assignment:
+    """A short search on the start's regions. `moves` is the allowance for a whole layer."""
+    share = 0.1 if len(start.regions) > 1 else 0.03
+    return layer.searcher.improve(start, _schedule(layer, share * moves, _HOT, 3 * _COLD), deadline)
+
+
+def refine(layer: Layer, starts: Sequence[Assignment], moves: int, deadline: Deadline) -> Assignment:
+    """Race the starts, then improve the winner in steps, each kept only if it helps on other batches."""
+    best, best_us = layer.fastest(trial_run(layer, start, moves, deadline.share(0.1)) for start in starts)
+
+    def attempt(start: Assignment, schedule: Schedule, time_share: float) -> Assignment:
+        nonlocal best, best_us
+        result = layer.searcher.improve(start, schedule, deadline.share(time_share))
+        if result is not start and (result_us := layer.time_us(result)) < best_us:
+            best, best_us = result, result_us
+        return result
+
+    attempt(best, _schedule(layer, 0.25 * moves, _HOT, _COLD), 0.4)
+    if 1 < len(best.regions) < layer.prices.num_nodes:
+        borders = replace(_schedule(layer, 0.2 * moves, _HOT / 3, _WARM), odds=BORDER_MOVES)
+        redrawn = attempt(layer.on_nodes(best), borders, 0.4)
+        attempt(redrawn.merged(), _schedule(layer, 0.1 * moves, _WARM, _COLD), 0.4)
+    polish = replace(_schedule(layer, 0.15 * moves, _WARM / 2, _COLD / 3), compute_squarings=8)
+    attempt(layer.on_nodes(best), polish, 1.0)
+    return best

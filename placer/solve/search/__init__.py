@@ -1,0 +1,1 @@
+"""Compiled local search on one layer, with incremental costs."""

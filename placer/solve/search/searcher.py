@@ -1,0 +1,147 @@
+"""Running the compiled search on one layer."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import pairwise
+
+import numpy as np
+
+from ...core.arrays import Floats, Ints
+from ...core.choices import Reduction
+from ...core.compiled import kernel
+from ...core.topology import Network
+from ...cost.batches import Batches
+from ...cost.prices import Prices
+from ..assignment import Assignment
+from ..effort import Deadline
+from ..regions import Regions
+from .anneal import Sample, anneal
+from .lanes import Terms, build_terms
+from .links import BATCHES, empty_token_sets
+from .moves import MOVE_LEADER, Board, empty_move
+from .peak import empty_peak
+
+# Larger batches are thinned for traffic, whose loads are then scaled back up.
+_MOST_TRAFFIC_TOKENS = 256
+_NO_DEADLINE = Deadline(None)
+
+# How often each kind of move is tried, in the order of `moves`.
+ANY_MOVE = (2, 6, 1, 0.3, 0.3, 0.5, 1.5, 0.5)
+# These keep nodes with the same mix of experts alike, which moves of single shards would not.
+BORDER_MOVES = (0, 0, 1, 2, 5, 0, 2, 0.3)
+LEADER_MOVES = (0, 0, 0, 0, 0, 0, 3, 1)
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """One annealing run. It is cut into rounds on different batches, so that it cannot fit their noise."""
+
+    num_moves: int
+    num_rounds: int = 1
+    first_heat: float = 1e-3
+    last_heat: float = 1e-5
+    odds: tuple[float, ...] = ANY_MOVE
+    compute_squarings: int = 6
+    traffic_squarings: int = 4
+    scenarios: int = 256
+
+
+class Searcher:
+    """Anneals assignments of one layer, on a multiple of `BATCHES` batches."""
+
+    def __init__(
+        self,
+        batches: Batches,
+        expert_us: Floats,
+        mean_us: Floats,
+        prices: Prices,
+        budget: Ints,
+        rng: np.random.Generator,
+    ) -> None:
+        """`expert_us` is [batches, experts], `mean_us` [experts], and `budget` [nodes] is in tiles."""
+        self.prices, self.budget, self.rng = prices, budget, rng
+        self._mean_us = mean_us
+        self._tile_us = (expert_us.T / prices.num_tiles).astype(np.float32)
+        _, batch, self._top_k = batches.experts.shape
+        stride = -(-batch // _MOST_TRAFFIC_TOKENS)
+        at_leaders = prices.meeting == "leader"
+        meeting = (batches.picked if at_leaders else batches.homes)[:, ::stride, None]
+        self._chose = _token_sets(batches.experts[:, ::stride], prices.num_experts)
+        self._meets = _token_sets(meeting, prices.num_experts if at_leaders else prices.num_nodes)
+        self._message_us = prices.round_trip_us * batch / meeting.shape[1]
+        self._page, self._moves_per_second = 0, 1e5
+
+    def improve(self, start: Assignment, schedule: Schedule, deadline: Deadline = _NO_DEADLINE) -> Assignment:
+        odds = np.array(schedule.odds, float)
+        odds[MOVE_LEADER:] *= self.prices.meeting == "leader"
+        odds[:MOVE_LEADER] *= len(start.regions) > 1
+        if not odds.any():
+            return start
+        board = self._board(start, odds)
+        heats = np.geomspace(schedule.first_heat, schedule.last_heat, schedule.num_rounds + 1)
+        for done, heat in enumerate(pairwise(heats)):
+            self._page = (self._page + 1) % len(self._chose)
+            seconds, moves = deadline.seconds_left, schedule.num_moves // schedule.num_rounds
+            if seconds is not None:
+                # Shorten every round, since dropping the last ones would leave the search hot.
+                moves = min(moves, int(self._moves_per_second * seconds / (schedule.num_rounds - done)))
+            if moves:
+                self._round(board, start.regions, schedule, moves, heat)
+            if seconds and moves:
+                self._moves_per_second = moves / max(seconds - (deadline.seconds_left or 0), 1e-6)
+        return Assignment(start.regions, board.tiles, board.leaders)
+
+    def _board(self, start: Assignment, odds: Floats) -> Board:
+        regions = start.regions
+        return Board(
+            tiles=np.array(start.tiles, np.int64, order="C"),
+            leaders=start.leaders.astype(np.int64),
+            room=regions.total(self.budget) - start.tiles.sum(axis=0, dtype=np.int64),
+            sizes=regions.sizes,
+            nodes=np.array([np.resize(nodes, regions.sizes.max()) for nodes in regions.nodes]),
+            region_of=regions.of_node,
+            num_columns=self.prices.network.shape[1],
+            mean_us=self._mean_us,
+            odds=np.cumsum(odds) / np.cumsum(odds)[-1],
+        )
+
+    def _round(
+        self, board: Board, regions: Regions, schedule: Schedule, moves: int, heat: tuple[float, float]
+    ) -> float:
+        prices, page = self.prices, self._page
+        terms = _terms(prices.network, prices.reduction, regions.key)
+        window = np.arange(schedule.scenarios) + page * schedule.scenarios
+        sample = Sample(
+            self._tile_us.take(window, axis=1, mode="wrap"), self._chose[page], self._meets[page],
+            prices.meeting == "leader", self._message_us,
+        )  # fmt: skip
+        return anneal(
+            board, empty_move(*board.tiles.shape), sample,
+            empty_token_sets(terms, prices.num_experts, self._top_k, sample.chose.shape[1]), terms,
+            empty_peak(len(regions), schedule.scenarios, schedule.compute_squarings),
+            empty_peak(prices.network.num_links, BATCHES, schedule.traffic_squarings),
+            np.empty(max(schedule.scenarios, BATCHES), np.float32), moves,
+            *heat, int(self.rng.integers(2**32)),
+        )  # fmt: skip
+
+
+@lru_cache(maxsize=32)
+def _terms(network: Network, reduction: Reduction, regions_key: bytes) -> Terms:
+    return build_terms(network, reduction, Regions(np.frombuffer(regions_key, np.int64)))
+
+
+def _token_sets(owners: Ints, num_owners: int) -> Ints:
+    """From `owners` [batches, batch, any], each owner's tokens in pages of batches: [pages, owners, words]."""
+    num_batches, batch, _ = owners.shape
+    bits = np.zeros((num_batches // BATCHES, num_owners, -(-batch // 32) * BATCHES), np.uint32)
+    _set_bits(np.ascontiguousarray(owners, np.int16), bits)
+    return bits
+
+
+@kernel
+def _set_bits(owners: Ints, bits: Ints) -> None:
+    for batch in range(owners.shape[0]):
+        for token in range(owners.shape[1]):
+            word = token // 32 * BATCHES + batch % BATCHES
+            for rank in range(owners.shape[2]):
+                bits[batch // BATCHES, owners[batch, token, rank], word] |= 1 << token % 32
