@@ -48,9 +48,7 @@ def write_formats(ids: Ints, folder: Path) -> dict[str, Parser]:
     experts = ids.reshape(-1, top_k)
     table = pa.table({"token": token, "layer": layer} | {f"expert_{k}": experts[:, k] for k in range(top_k)})
     pyarrow.csv.write_csv(table, folder / "trace.csv")
-    pyarrow.csv.write_csv(
-        table.take(np.random.default_rng(0).permutation(len(table))), folder / "shuffled.csv"
-    )
+    pyarrow.csv.write_csv(table.take(np.random.default_rng(0).permutation(len(table))), folder / "shuffled.csv")
     records = zip(token.tolist(), layer.tolist(), experts.tolist(), strict=True)
     (folder / "trace.jsonl").write_bytes(
         msgspec.json.Encoder().encode_lines({"token": t, "layer": n, "experts": e} for t, n, e in records)

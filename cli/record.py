@@ -9,9 +9,7 @@ import click
 @click.command("record")
 @click.argument("model")
 @click.argument("text", type=click.Path(path_type=Path))
-@click.option(
-    "-o", "--output", required=True, type=click.Path(path_type=Path), help="The trace to write (.npz)."
-)
+@click.option("-o", "--output", required=True, type=click.Path(path_type=Path), help="The trace to write (.npz).")
 @click.option("--scores", is_flag=True, help="Also keep router scores and next-layer predictions.")
 @click.option("--max-tokens", type=int, metavar="N", help="Stop after N tokens.  [default: all]")
 @click.option(
@@ -38,9 +36,10 @@ def command(model: str, text: Path, output: Path, **options: Any) -> None:
     from rich.progress import Progress
 
     from placer.checkpoints.record import record
-    from placer.formats.files import require_writable
+    from placer.formats.files import require_distinct, require_writable
     from placer.formats.traces import write_trace
 
+    require_distinct(output, [text])
     require_writable(output)
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:

@@ -1,1 +1,62 @@
-"""Decide where the experts of a mixture-of-experts model live."""
+"""Decide where the experts of a mixture-of-experts model live.
+
+Names load on first use, so that importing one part of the package does not cost all of it.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from .core.errors import InputError as InputError
+from .core.version import VERSION
+
+if TYPE_CHECKING:
+    from .checkpoints.record import record as record
+    from .core.hardware import Hardware as Hardware
+    from .core.model import Model as Model
+    from .core.options import Options as Options
+    from .core.plan import Plan as Plan
+    from .core.trace import Trace as Trace
+    from .formats.hardware import read_hardware as read_hardware
+    from .formats.models import read_model as read_model
+    from .formats.plans import read_plan as read_plan
+    from .formats.plans import write_plan as write_plan
+    from .formats.traces import read_trace as read_trace
+    from .formats.traces import write_trace as write_trace
+    from .jobs.evaluate import evaluate as evaluate
+    from .jobs.inspect import inspect as inspect
+    from .jobs.solve import solve as solve
+
+__version__ = VERSION
+
+_MODULES = {
+    "record": "checkpoints.record",
+    "Hardware": "core.hardware",
+    "Model": "core.model",
+    "Options": "core.options",
+    "Plan": "core.plan",
+    "Trace": "core.trace",
+    "read_hardware": "formats.hardware",
+    "read_model": "formats.models",
+    "read_plan": "formats.plans",
+    "write_plan": "formats.plans",
+    "read_trace": "formats.traces",
+    "write_trace": "formats.traces",
+    "evaluate": "jobs.evaluate",
+    "inspect": "jobs.inspect",
+    "solve": "jobs.solve",
+}
+
+if not TYPE_CHECKING:
+    __all__ = ["InputError", *_MODULES]
+
+    # A subpackage takes its name here when first imported. Get that over with, to free `solve` for the function.
+    import_module(".solve", __name__)
+    del globals()["solve"]
+
+    def __getattr__(name: str) -> Any:
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f".{_MODULES[name]}", __name__), name)
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -49,9 +49,7 @@ class RouterLog:
     Scores and predictions are kept only if `to_scores` is given.
     """
 
-    def __init__(
-        self, decoder: Module, model: Model, num_tokens: int, to_scores: ScoreFunction | None
-    ) -> None:
+    def __init__(self, decoder: Module, model: Model, num_tokens: int, to_scores: ScoreFunction | None) -> None:
         shape = (num_tokens, len(model.moe_layers))
         self.topk_ids: Ints = np.zeros((*shape, model.top_k), np.int16)  # [tokens, layers, top_k]
         self.predicted_ids: Ints | None = None  # like topk_ids; -1 in the first layer
@@ -104,15 +102,12 @@ def _find_routers(decoder: Module, model: Model) -> list[Module]:
         if type(module).__name__.endswith("Router") and (match := _LAYER_INDEX.search(path))
     }
     if tuple(routers) != model.moe_layers:
-        problem = (
-            f"{len(routers)} routers were found, which do not match its {len(model.moe_layers)} MoE layers"
-        )
+        problem = f"{len(routers)} routers were found, which do not match its {len(model.moe_layers)} MoE layers"
         raise _unsupported(model, problem)
     return list(routers.values())
 
 
 def _unsupported(model: Model, problem: str) -> InputError:
     return InputError(
-        f"cannot record {model.name}: {problem}. Upgrade Transformers, "
-        "or use one of the families in docs/record.md"
+        f"cannot record {model.name}: {problem}. Upgrade Transformers, or use one of the families in docs/record.md"
     )

@@ -33,9 +33,7 @@ def token_sequences(
     remaining = max_tokens
     for document in documents:
         # The tokenizer does the cutting so that every piece gets the start token that the model expects.
-        pieces = tokenizer(
-            document, truncation=True, max_length=sequence_length, return_overflowing_tokens=True
-        )
+        pieces = tokenizer(document, truncation=True, max_length=sequence_length, return_overflowing_tokens=True)
         for piece in pieces["input_ids"]:
             yield piece[:remaining]
             if remaining is not None and (remaining := remaining - len(piece)) <= 0:

@@ -6,7 +6,7 @@ import os
 import secrets
 import stat
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from io import BufferedIOBase, BytesIO
 from pathlib import Path
@@ -108,6 +108,14 @@ def require_writable(path: str | Path) -> None:
         if not _is_stream(path):
             with _draft_beside(Path(os.path.realpath(path))) as draft:
                 draft.touch(exist_ok=False)
+
+
+def require_distinct(output: str | Path, inputs: Iterable[str | Path | None]) -> None:
+    """Refuse an output that would take the place of an input."""
+    for source in filter(None, inputs):
+        with suppress(OSError):
+            if Path(output).is_file() and Path(output).samefile(source):
+                raise InputError(f"{output}: it is also an input, which would be lost. Choose another name")
 
 
 def _is_stream(path: str | Path) -> bool:

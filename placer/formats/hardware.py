@@ -43,9 +43,7 @@ def _fields(table: dict[str, Any]) -> dict[str, Any]:
         if isinstance(value, dict):
             raise InputError(f"hardware files have no tables. Remove [{key}] and keep its fields")
         if field not in known:
-            raise InputError(
-                f"unknown field {key!r}. {suggestion(field, known)}The fields are {', '.join(known)}"
-            )
+            raise InputError(f"unknown field {key!r}. {suggestion(field, known)}The fields are {', '.join(known)}")
         if field in fields:
             raise InputError(f"{field} is set twice. Keep one")
         fields[field] = value.strip().lower() if isinstance(value, str) and field != "name" else value

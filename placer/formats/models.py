@@ -106,9 +106,7 @@ def _get(config: Config, shape: type[T], *aliases: str) -> T | None:
 def _size(config: Config, *aliases: str) -> int:
     size = _get(config, int, *aliases)
     if size is None:
-        raise InputError(
-            f"it has no {' or '.join(aliases[:3])}. Use the config.json of a mixture-of-experts model"
-        )
+        raise InputError(f"it has no {' or '.join(aliases[:3])}. Use the config.json of a mixture-of-experts model")
     return size
 
 
@@ -129,9 +127,7 @@ def _moe_layers(config: Config, num_layers: int) -> tuple[int, ...]:
     dense = _get(config, list[int], "mlp_only_layers") or []
     step = _get(config, int, "decoder_sparse_step") or 1
     return tuple(
-        layer
-        for layer in range(num_layers)
-        if layer >= first and layer not in dense and (layer + 1) % step == 0
+        layer for layer in range(num_layers) if layer >= first and layer not in dense and (layer + 1) % step == 0
     )
 
 

@@ -9,9 +9,9 @@ from pathlib import Path
 from ..core.errors import InputError
 
 
-def presets(folder: str) -> dict[str, Path]:
+def presets(folder: str, suffix: str = ".*") -> dict[str, Path]:
     """The files of one folder of the data package, by preset name."""
-    paths = Path(str(files("placer_data")), folder).glob("[!.]*.*")
+    paths = Path(str(files("placer_data")), folder).glob(f"[!.]*{suffix}")
     return {path.stem: path for path in sorted(paths)}
 
 

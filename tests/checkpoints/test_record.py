@@ -115,9 +115,7 @@ def route(family, router, hidden):
     ids = []
     for token in scores:
         biased = token + weights["e_score_correction_bias"]
-        groups = sorted(
-            np.split(np.arange(EXPERTS), GROUPS), key=lambda group: -sum(sorted(biased[group])[-2:])
-        )
+        groups = sorted(np.split(np.arange(EXPERTS), GROUPS), key=lambda group: -sum(sorted(biased[group])[-2:]))
         allowed = np.concatenate(groups[: DEEPSEEK["topk_group"]])
         chosen = allowed[np.argsort(-biased[allowed])[:TOP_K]]
         ids.append(chosen[np.argsort(-token[chosen])])

@@ -17,9 +17,7 @@ from placer.formats.hardware import hardware_presets, read_hardware
 )
 def test_presets_are_the_papers_settings(name, topology, tflops, link_bandwidth):
     assert name in hardware_presets()
-    assert read_hardware(name) == Hardware(
-        name=name, topology=topology, tflops=tflops, link_bandwidth=link_bandwidth
-    )
+    assert read_hardware(name) == Hardware(name=name, topology=topology, tflops=tflops, link_bandwidth=link_bandwidth)
 
 
 def test_a_file_changes_only_the_fields_that_it_sets(tmp_path):

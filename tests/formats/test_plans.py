@@ -109,9 +109,7 @@ def save_published(folder, position, shares, places=(5, 4, 3, 2, 1, 0), tflops=2
     all_shares = np.zeros((2, *np.shape(shares)))
     all_shares[position] = shares
     mapping = np.eye(6, dtype=int)[list(places)].reshape(6, 2, 3)
-    np.savez(
-        folder / f"arrays_{tflops}_TFLOPS_75.0_GBPS_in_layer_{position}.npz", arr1=all_shares, arr2=mapping
-    )
+    np.savez(folder / f"arrays_{tflops}_TFLOPS_75.0_GBPS_in_layer_{position}.npz", arr1=all_shares, arr2=mapping)
 
 
 THIRDS = [[0, 1 / 3, 1 / 3, 1 / 3, 0, 0]] * 2

@@ -101,9 +101,7 @@ def test_arrays_name_layers_only_where_the_file_does(read, content, layers, pack
     assert (trace.topk_ids.tolist(), trace.layer_ids) == (IDS, layers)
 
 
-@pytest.mark.parametrize(
-    ("first", "expected"), [({"2": [[1, 5], [3, 4]]}, [[1, 5], [3, 4]]), ({}, [[-1, -1]] * 2)]
-)
+@pytest.mark.parametrize(("first", "expected"), [({"2": [[1, 5], [3, 4]]}, [[1, 5], [3, 4]]), ({}, [[-1, -1]] * 2)])
 def test_predictions_are_kept_and_the_first_layer_may_have_none(read, first, expected):
     trace = read(json.dumps({"selected_experts": PLAIN, "predict_experts": {"10": [[0, 9], [8, 2]]} | first}))
     assert trace.topk_ids.tolist() == IDS
@@ -189,9 +187,7 @@ def test_an_archive_that_expands_too_much_is_refused(read, monkeypatch):
 def test_every_field_survives_writing(tmp_path):
     model, path = read_model("mixtral-8x7b"), str(tmp_path / "trace")
     predicted = np.array([[[-1, -1], [0, 200]], [[-1, -1], [7, 2]]])
-    write_trace(
-        Trace(np.array(IDS), (2, 10), np.array([4, 9]), np.full((2, 2, 8), 0.125), predicted, model), path
-    )
+    write_trace(Trace(np.array(IDS), (2, 10), np.array([4, 9]), np.full((2, 2, 8), 0.125), predicted, model), path)
     trace = read_trace(path)
     assert (trace.topk_ids.tolist(), trace.layer_ids, trace.model, trace.name) == (IDS, (2, 10), model, path)
     assert trace.sequence_ids.tolist() == [4, 9]

@@ -72,8 +72,7 @@ def _layer_shares(all_shares: NDArray[Any], position: int, model: Model, num_nod
     expected = (len(model.moe_layers), model.num_experts, num_nodes)
     if all_shares.shape[1:] != expected[1:] or all_shares.dtype.kind not in "biuf":
         raise InputError(
-            f"arr1 has the shape {all_shares.shape}, but {model.name} needs numbers of shape {expected}. "
-            "Check --model"
+            f"arr1 has the shape {all_shares.shape}, but {model.name} needs numbers of shape {expected}. Check --model"
         )
     if position >= min(len(all_shares), len(model.moe_layers)):
         raise InputError(f"MoE layer {position} is past the end of arr1 or of {model.name}. Check --model")

@@ -86,8 +86,7 @@ def _require_known(identity: _Identity) -> None:
         raise InputError(f'it is not a placement: it lacks "format": "{_FORMAT}". `placer solve` writes one')
     if identity.version > VERSION:
         raise InputError(
-            f"it is a version {identity.version} placement, and this placer reads version {VERSION}. "
-            "Upgrade placer"
+            f"it is a version {identity.version} placement, and this placer reads version {VERSION}. Upgrade placer"
         )
     if identity.kind != "shards":
         raise InputError(f"its kind is {identity.kind!r}, and this placer reads only the kind 'shards'")
@@ -100,8 +99,7 @@ def _one_line(value: object) -> bytes:
 def _to_shards(experts: list[list[Shard]]) -> Shards:
     shards = list(chain.from_iterable(experts))
     node, start, stop = (
-        np.fromiter(map(attrgetter(field), shards), np.int32, len(shards))
-        for field in ("node", "start", "stop")
+        np.fromiter(map(attrgetter(field), shards), np.int32, len(shards)) for field in ("node", "start", "stop")
     )
     expert = np.repeat(np.arange(len(experts), dtype=np.int32), list(map(len, experts)))
     return Shards(expert, node, start, stop)

@@ -26,9 +26,7 @@ class ShardsLayer(Struct, forbid_unknown_fields=True):
     """A decoder layer's experts in order. Each one's shards tile its width; the first is on its leader."""
 
     layer: Annotated[int, Meta(ge=0, lt=MAX_LAYERS)]
-    experts: Annotated[
-        list[Annotated[list[Shard], Meta(min_length=1)]], Meta(min_length=1, max_length=MAX_EXPERTS)
-    ]
+    experts: Annotated[list[Annotated[list[Shard], Meta(min_length=1)]], Meta(min_length=1, max_length=MAX_EXPERTS)]
 
 
 class Preamble(Struct, kw_only=True, forbid_unknown_fields=True):

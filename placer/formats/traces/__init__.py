@@ -8,12 +8,14 @@ from ...core.errors import InputError
 from ...core.trace import Trace
 from ..files import reading
 from ..limits import MAX_TRACE_BYTES
+from ..presets import presets
 from . import delimited, hd_moe, json_lines, npy, npz
 from .npz import write_trace
 
 __all__ = ["read_trace", "write_trace"]
 
 _HEAD_BYTES = 1 << 16
+_SAMPLES = {"sample": "granite", "sample-scores": "granite-scores"}
 
 
 class TraceFormat(Protocol):
@@ -35,8 +37,12 @@ _FORMATS: tuple[TraceFormat, ...] = (
 
 
 def read_trace(path: str | Path) -> Trace:
-    """Read a trace in any known format, gzipped or not. Its content decides, not its name."""
-    with reading(path, MAX_TRACE_BYTES) as file:
+    """Read a trace in any known format, gzipped or not. Its content decides, not its name.
+
+    `sample` and `sample-scores` are the bundled traces, unless there is a file of that name.
+    """
+    bundled = str(path) in _SAMPLES and not Path(path).is_file()
+    with reading(presets("samples", ".npz")[_SAMPLES[str(path)]] if bundled else path, MAX_TRACE_BYTES) as file:
         head = file.read(_HEAD_BYTES).removeprefix(codecs.BOM_UTF8)
         file.seek(0)
         for trace_format in _FORMATS:

@@ -73,9 +73,7 @@ class _Column:
     def __post_init__(self) -> None:
         if self.cells.null_count:
             row = int(self.cells.is_null().to_numpy().argmax())
-            raise InputError(
-                f"line {self.line(row)}: {self.name} is missing. Fill it in, or remove the token"
-            )
+            raise InputError(f"line {self.line(row)}: {self.name} is missing. Fill it in, or remove the token")
 
     def numbers(self, limit: int) -> Ints:
         """Whole numbers from 0 up to, but not including, `limit`, as int64 [rows]."""
@@ -142,6 +140,5 @@ class _Column:
             row = int(wrong.argmax())
             bounds = "0 or more" if limit == _MAX_NUMBER else f"from 0 to {limit - 1}"
             raise InputError(
-                f"line {self.line(row)}: {self.name} is {self.cells[row].as_py()!r:.40}. "
-                f"Write a whole number, {bounds}"
+                f"line {self.line(row)}: {self.name} is {self.cells[row].as_py()!r:.40}. Write a whole number, {bounds}"
             )

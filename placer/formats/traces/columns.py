@@ -24,9 +24,7 @@ _EXPERTS = (
     *("topkids", "expertids", "expertindices", "selectedexperts", "routedexperts", "topkexperts"),
     *("experts", "expertid", "expert", "topkidx", "topkindices"),
 )
-_NUMBERED_EXPERT = re.compile(
-    r"(experts?|expertids?|expertidx|topkids?|topk|top|e)([0-9]{1,4})(id|expert|expertid)?"
-)
+_NUMBERED_EXPERT = re.compile(r"(experts?|expertids?|expertidx|topkids?|topk|top|e)([0-9]{1,4})(id|expert|expertid)?")
 
 
 @dataclass(frozen=True)

@@ -110,9 +110,7 @@ def _parse(body: memoryview, header: _Header, columns: Columns) -> Any:
 
 def _records(body: memoryview, header: _Header) -> Iterator[tuple[int, list[str]]]:
     """Each record's line number and cells. Slow, and only for error messages: pyarrow counts no lines."""
-    reader = csv.reader(
-        TextIOWrapper(BytesIO(body), "utf-8", errors="replace", newline=""), delimiter=header.separator
-    )
+    reader = csv.reader(TextIOWrapper(BytesIO(body), "utf-8", errors="replace", newline=""), delimiter=header.separator)
     with suppress(csv.Error):
         for cells in reader:
             yield header.line + reader.line_num, cells

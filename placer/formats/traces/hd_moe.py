@@ -37,8 +37,7 @@ def read(file: BinaryIO, name: str) -> Trace:
     predicted_layers, predicted = _read_part(entries, "predict_experts")
     if predicted_layers not in (layers, layers[1:]) or predicted.shape[::2] != chosen.shape[::2]:
         raise InputError(
-            "predict_experts must have the same layers, tokens and top-k as selected_experts. "
-            "Complete or remove it"
+            "predict_experts must have the same layers, tokens and top-k as selected_experts. Complete or remove it"
         )
     if predicted_layers != layers:
         # No earlier layer can predict the first one.

@@ -1,0 +1,53 @@
+"""The table that `solve` and `evaluate` end with."""
+
+import math
+
+from rich.console import Console
+
+from placer.jobs.study import Evaluation, Row, Tokens
+
+from .output import counted, new_table
+
+
+def print_evaluation(out: Console, evaluation: Evaluation) -> None:
+    hardware, options, plan = evaluation.hardware, evaluation.options, evaluation.plan
+    num_layers, all_layers = len(plan.total_us_by_layer), len(evaluation.model.moe_layers)
+    layers = counted(all_layers, "MoE layer")
+    out.print(
+        f"{evaluation.model.name} ({layers if num_layers == all_layers else f'{num_layers} of {layers}'}) "
+        f"on {hardware.topology}, {hardware.tflops:g} TFLOPS, {hardware.link_bandwidth:g} GB/s\n"
+        f"Accounting: {options.accounting} ({evaluation.meeting}, {evaluation.reduction}). "
+        f"Batch: {counted(options.batch, f'{options.phase} token')}.\n"
+    )
+    table = new_table("Modelled us per layer", "Compute", "Traffic", "Total", "Over plan", "Fullest node")
+    for row in (plan, *evaluation.baselines, evaluation.floor):
+        memory = f"{row.fullest_node_gb:#.3g}".rstrip(".") + f" GB {row.fullest_over_mean:.2f}x"
+        table.add_row(
+            row.label + ("" if row.fits else " *"),
+            microseconds(row.compute_us, plan),
+            microseconds(row.traffic_us, plan),
+            f"{microseconds(row.total_us, plan)} +-{microseconds(row.total_error_us, plan)}",
+            "" if row is plan else f"{row.over_plan:.2f}x",
+            "" if row is evaluation.floor else memory,
+            style="bold" if row is plan else "dim" if row is evaluation.floor else None,
+        )
+    out.print(table)
+    out.print()
+    if not all(row.fits for row in (plan, *evaluation.baselines)):
+        out.print("* Does not fit in memory.")
+    out.print(f"+- is two standard errors over {evaluation.num_batches} simulated batches, drawn from:")
+    for tokens in evaluation.workloads:
+        out.print(f"  {tokens.name}: {_describe(tokens)}", soft_wrap=True)
+
+
+def microseconds(value: float, plan: Row) -> str:
+    """With enough decimals to show the plan's total to three or four digits."""
+    return f"{value:,.{min(max(2 - math.floor(math.log10(plan.total_us)), 1), 6)}f}"
+
+
+def _describe(tokens: Tokens) -> str:
+    if tokens.basis == "held-out":
+        return f"{tokens.scored:,} held-out test tokens of {tokens.total:,}"
+    if tokens.basis == "unseen":
+        return f"all {tokens.total:,} tokens; not an input of the plan"
+    return f"IN-SAMPLE, as {counted(tokens.total, 'token')} cannot be split"

@@ -1,0 +1,60 @@
+"""Scoring any placement on any traces."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+
+from ..core.options import Options
+from ..core.parallel import Progress, Workers
+from ..core.plan import Plan
+from ..cost.split import Split
+from ..formats.plans import read_plan
+from ..solve.pipeline import find_candidates
+from .inputs import (
+    HardwareLike,
+    ModelLike,
+    Traces,
+    chosen_layers,
+    find_model,
+    load_hardware,
+    load_traces,
+    require_model,
+)
+from .study import Evaluation, Study
+
+
+def evaluate(
+    plan: Plan | str | Path,
+    traces: Traces,
+    model: ModelLike | None = None,
+    hardware: HardwareLike | None = None,
+    options: Options | None = None,
+    *,
+    jobs: int | None = None,
+    on_progress: Progress | None = None,
+) -> Evaluation:
+    """Simulate a plan beside the baselines. The model, hardware and options default to the plan's.
+
+    A trace that the plan was fitted to is scored on its test tokens only. Any other is scored whole,
+    with the baselines fitted to it, which favours them.
+    """
+    workers, loaded = Workers(jobs, on_progress), load_traces(traces)
+    if not isinstance(plan, Plan):
+        plan = read_plan(plan, find_model(model, loaded))
+    model = require_model(model or plan.model, loaded)
+    plan = replace(plan, model=model, hardware=load_hardware(hardware or plan.hardware))
+    assert plan.hardware is not None
+
+    digests, own = [trace.digest() for trace in loaded], [source.sha256 for source in plan.inputs]
+    options = options or plan.options
+    if options.weights is plan.options.weights and digests != own:
+        # The plan's weights belong to its own inputs.
+        options = msgspec.structs.replace(options, weights=None)
+    fitted = [digest in own for digest in digests]
+    splits = [Split.of(trace) if seen else Split.whole(trace) for trace, seen in zip(loaded, fitted, strict=True)]
+    layers = chosen_layers(options, list(plan.layers), "the plan")
+    study = Study(loaded, splits, layers, model, plan.hardware, options)
+    with workers.one_thread_each():
+        found = find_candidates(study.problem, workers, "tp")
+        return study.compare({layer: plan.layers[layer] for layer in layers}, found, workers, fitted)

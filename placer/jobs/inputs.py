@@ -1,0 +1,64 @@
+"""Turning a caller's names, paths and objects into checked inputs."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..core.errors import InputError
+from ..core.hardware import Hardware
+from ..core.model import Model
+from ..core.options import Options
+from ..core.trace import Trace
+from ..formats.hardware import read_hardware
+from ..formats.models import read_model
+from ..formats.traces import read_trace
+
+Traces = Trace | str | Path | Sequence[Trace | str | Path]
+ModelLike = Model | str | Path
+HardwareLike = Hardware | str | Path
+
+
+def load_traces(traces: Traces) -> list[Trace]:
+    given = [traces] if isinstance(traces, Trace | str | Path) else traces
+    if not given:
+        raise InputError("at least one trace is needed")
+    return [each if isinstance(each, Trace) else read_trace(each) for each in given]
+
+
+def find_model(model: ModelLike | None, traces: Sequence[Trace]) -> Model | None:
+    """The model given, or else the one that the traces were recorded from."""
+    if model is not None:
+        return model if isinstance(model, Model) else read_model(model)
+    named = {trace.model: trace.name for trace in traces if trace.model}
+    if len(named) > 1:
+        sources = " and ".join(f"{name} from {each.name}" for each, name in named.items())
+        raise InputError(f"the traces come from different models: {sources}. Use them apart, or give --model")
+    return next(iter(named), None)
+
+
+def require_model(model: ModelLike | None, traces: Sequence[Trace]) -> Model:
+    if (found := find_model(model, traces)) is None:
+        raise InputError(
+            f"{traces[0].name} does not name its model. Give --model a preset such as mixtral-8x7b, or a config.json"
+        )
+    return found
+
+
+def load_hardware(hardware: HardwareLike | None) -> Hardware:
+    """The hardware given, or else the paper's middle setting."""
+    return hardware if isinstance(hardware, Hardware) else read_hardware(hardware or "paper-5-50")
+
+
+def workload_weights(options: Options, traces: Sequence[Trace]) -> tuple[float, ...]:
+    weights = options.weights or (1.0,) * len(traces)
+    if len(weights) != len(traces):
+        raise InputError(f"--weights has {len(weights)} values for {len(traces)} inputs. Give one for each")
+    return weights
+
+
+def chosen_layers(options: Options, available: Sequence[int], owner: str) -> tuple[int, ...]:
+    """The layers that `--layers` picks from those `available` in `owner`: all by default."""
+    if stray := sorted(set(options.layers or ()) - set(available)):
+        raise InputError(
+            f"--layers names layer {stray[0]}, but {owner} has MoE layers {min(available)} to {max(available)}"
+        )
+    return tuple(sorted(set(options.layers or available)))

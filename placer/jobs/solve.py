@@ -1,0 +1,69 @@
+"""The main job: from traces to a plan, with the evidence for it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..core.choices import Strategy
+from ..core.errors import InputError
+from ..core.options import Options
+from ..core.parallel import Progress, Workers
+from ..core.plan import Plan, Source
+from ..cost.split import Split
+from ..solve.layouts import Layout
+from ..solve.pipeline import Found, find_candidates
+from .inputs import HardwareLike, ModelLike, Traces, chosen_layers, load_hardware, load_traces, require_model
+from .study import Evaluation, Study
+
+
+@dataclass(frozen=True)
+class Solution:
+    plan: Plan
+    evaluation: Evaluation
+    chosen: Mapping[int, Strategy]  # By layer: "placer" for the search's result, or the baseline that beat it.
+    layout: Layout | None  # Link Balance's best, if it ran.
+
+
+def solve(
+    traces: Traces,
+    model: ModelLike | None = None,
+    hardware: HardwareLike | None = None,
+    options: Options | None = None,
+    *,
+    jobs: int | None = None,
+    on_progress: Progress | None = None,
+) -> Solution:
+    """Find a placement for one or more workloads, and compare it with the baselines on held-out tokens.
+
+    `model` may be left out if the traces name it. The result does not depend on `jobs`, the number of threads.
+    """
+    options, workers, loaded = options or Options(), Workers(jobs, on_progress), load_traces(traces)
+    model = require_model(model, loaded)
+    layers = chosen_layers(options, model.moe_layers, model.name)
+    study = Study(loaded, [Split.of(trace) for trace in loaded], layers, model, load_hardware(hardware), options)
+    with workers.one_thread_each():
+        found = find_candidates(study.problem, workers, options.strategy, study.validation())
+        chosen = _choose(found, study)
+        placement = {layer: found.layers[layer].shards[kind] for layer, kind in chosen.items()}
+        evaluation = study.compare(placement, found, workers, [True] * len(loaded), found.stages())
+    sources = tuple(Source(Path(trace.name).name, trace.digest(), trace.num_tokens) for trace in loaded)
+    plan = Plan(placement, model, study.hardware, options, sources)
+    return Solution(plan, evaluation, chosen, next(iter(found.layouts), None))
+
+
+def _choose(found: Found, study: Study) -> dict[int, Strategy]:
+    strategy = study.options.strategy
+    if strategy != "placer":
+        if not study.fits(found.placement(strategy)):
+            raise InputError(
+                f"--strategy {strategy} does not fit in memory: its fullest node needs "
+                f"{study.fullest_node_bytes(found.placement(strategy)) / 1e9:.4g} GB. Allow more, or drop --strategy"
+            )
+        return dict.fromkeys(found.layers, strategy)
+    # A baseline can break some layers' budgets and still fit over all layers together.
+    choices = [{layer: candidates.best for layer, candidates in found.layers.items()}]
+    choices += [dict.fromkeys(found.layers, kind) for kind in found.labels if study.fits(found.placement(kind))]
+    return min(
+        choices,
+        key=lambda choice: sum(found.layers[layer].validation_us[kind] for layer, kind in choice.items()),
+    )
