@@ -37,5 +37,5 @@ def kernel(function: Function) -> Function:
 
 def step(function: Function) -> Function:
     """Compile a function that only kernels call. It may reorder float sums to use vector units."""
-    settings = _SETTINGS | {"no_cpython_wrapper": True, "forceinline": True, "fastmath": _REORDER_SUMS}
+    settings: dict[str, Any] = _SETTINGS | {"no_cpython_wrapper": True, "forceinline": True, "fastmath": _REORDER_SUMS}
     return cast(Function, njit(**settings)(function))

@@ -10,7 +10,9 @@ class Model(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """What placement needs to know about a model with gated experts.
 
     `width` is a routed expert's intermediate size. `moe_layers` lists the decoder layers that have
-    routed experts, out of `num_layers`. `weight_bytes` is bytes per expert weight.
+    routed experts, out of `num_layers`. `weight_bytes` is bytes per expert weight. Above 1, `num_groups`
+    means that the router first picks among that many contiguous ranges of experts. Multi-token-prediction
+    layers follow the `num_layers` others. `family` is the configuration's `model_type`.
     """
 
     name: str
@@ -21,6 +23,9 @@ class Model(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     num_layers: int
     moe_layers: tuple[int, ...]
     weight_bytes: float = 2.0
+    num_groups: int = 1
+    num_mtp_layers: int = 0
+    family: str = ""
 
     def __post_init__(self) -> None:
         require_range("the hidden size", self.hidden, 1, MAX_WIDTH)
@@ -29,6 +34,9 @@ class Model(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         require_range("top-k", self.top_k, 1, min(self.num_experts, MAX_TOP_K))
         require_range("the number of layers", self.num_layers, 1, MAX_LAYERS)
         require_range("bytes per weight", self.weight_bytes, 0.1, 8)
+        require_range("the number of MTP layers", self.num_mtp_layers, 0, 64)
+        if self.num_groups < 1 or self.num_experts % self.num_groups:
+            raise InputError(f"{self.num_experts} experts do not divide into {self.num_groups} routing groups")
         in_order = sorted(set(self.moe_layers) & set(range(self.num_layers)))
         if not in_order or list(self.moe_layers) != in_order:
             raise InputError(f"the MoE layers must be one or more of 0 to {self.num_layers - 1}, in increasing order")

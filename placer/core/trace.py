@@ -7,6 +7,7 @@ from hashlib import sha256
 import numpy as np
 
 from .arrays import Floats, Ints
+from .choices import Runtime
 from .errors import InputError
 from .limits import MAX_EXPERTS, MAX_LAYERS, MAX_TOP_K
 from .model import Model
@@ -25,6 +26,8 @@ class Trace:
     predicted_ids: Ints | None = None  # like topk_ids, with -1 where there is no prediction
     model: Model | None = None
     name: str = "trace"
+    step_ids: Ints | None = None  # [tokens], the step that ran each token, where a server recorded it
+    runtime: Runtime | None = None  # The server that wrote it.
 
     def __post_init__(self) -> None:
         ids = self.topk_ids
