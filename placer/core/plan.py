@@ -14,7 +14,7 @@ from .version import VERSION
 
 
 class Source(Struct, frozen=True, forbid_unknown_fields=True):
-    """A trace that a plan was fitted to: its file name, `Trace.digest` and length."""
+    """An input that a plan was fitted to: its file name, digest and length (for loads, in choices of an expert)."""
 
     name: str
     sha256: str

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import msgspec
 
+from ..core.errors import InputError
 from ..core.options import Options
 from ..core.parallel import Progress, Workers
 from ..core.plan import Plan
@@ -41,7 +42,9 @@ def evaluate(
     """
     workers, loaded = Workers(jobs, on_progress), load_traces(traces)
     if not isinstance(plan, Plan):
-        plan = read_plan(plan, find_model(model, loaded))
+        if not isinstance(read := read_plan(plan, find_model(model, loaded)), Plan):
+            raise InputError(f"{plan}: it is a replicas placement. Score it with evaluate_replicas")
+        plan = read
     model = require_model(model or plan.model, loaded)
     plan = replace(plan, model=model, hardware=load_hardware(hardware or plan.hardware))
     assert plan.hardware is not None

@@ -4,12 +4,13 @@ from pathlib import Path
 
 from ...core.model import Model
 from ...core.plan import Plan
+from ...core.replicas import ReplicaPlan
 from .hd_moe import read_folder
 from .placement import read_file, write_plan
 
 __all__ = ["read_plan", "write_plan"]
 
 
-def read_plan(path: str | Path, model: Model | None = None) -> Plan:
+def read_plan(path: str | Path, model: Model | None = None) -> Plan | ReplicaPlan:
     """Read a placement. `model` serves where the placement names none, and a folder needs it."""
     return read_folder(Path(path), model) if Path(path).is_dir() else read_file(path, model)

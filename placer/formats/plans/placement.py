@@ -1,23 +1,26 @@
-"""Our placement file: JSON with one expert a line, read and written a layer at a time."""
+"""Our placement file: JSON with one expert or rank a line, read and written a layer at a time."""
 
+from collections.abc import Callable
 from itertools import chain, pairwise
 from operator import attrgetter
 from pathlib import Path
-from typing import Any, Final
+from typing import Any, Final, TypeVar
 
 import msgspec
 import numpy as np
 from msgspec import Raw, Struct
 
-from ...core.errors import InputError
+from ...core.arrays import Ints
+from ...core.errors import InputError, require_choice
 from ...core.model import Model
 from ...core.options import Options
 from ...core.plan import Plan
+from ...core.replicas import ReplicaOptions, ReplicaPlan
 from ...core.shards import Shards
 from ..documents import decode_json
 from ..files import blame, reading, utf8_bytes, writing
 from ..limits import MAX_PLAN_BYTES
-from .schema import VERSION, Preamble, Shard, ShardsLayer
+from .schema import VERSION, ReplicasLayer, ReplicasPreamble, Shard, ShardsLayer, ShardsPreamble
 
 _FORMAT: Final = "placer-placement"
 
@@ -27,56 +30,91 @@ class _Identity(Struct):
 
     format: Any = None
     version: int = VERSION
-    kind: str = "shards"
+    kind: Any = None
 
 
-class _Document(Preamble, kw_only=True):
+class _ShardsDocument(ShardsPreamble, kw_only=True, tag="shards"):
     layers: list[Raw]
 
 
-def read_file(path: str | Path, model: Model | None) -> Plan:
+class _ReplicasDocument(ReplicasPreamble, kw_only=True, tag="replicas"):
+    layers: list[Raw]
+
+
+_Entry = TypeVar("_Entry", ShardsLayer, ReplicasLayer)
+_Layer = TypeVar("_Layer")
+
+
+def read_file(path: str | Path, model: Model | None) -> Plan | ReplicaPlan:
     with reading(path, MAX_PLAN_BYTES) as file:
         data = utf8_bytes(file)
-        _require_known(decode_json(data, _Identity))
-        document = decode_json(data, _Document)
-        layers = {}
-        for index, text in enumerate(document.layers):
-            with blame(f"layers[{index}]"):
-                entry = decode_json(text, ShardsLayer)
-            with blame(f"layer {entry.layer}"):
-                if entry.layer in layers:
-                    raise InputError("it is listed twice. Keep one entry for each layer")
-                layers[entry.layer] = _to_shards(entry.experts)
-        return Plan(
-            layers=dict(sorted(layers.items())),
-            model=document.model or model,
-            hardware=document.hardware,
-            options=document.options or Options(),
-            inputs=document.inputs,
-            placer_version=document.placer_version,
-        )
+        identity = decode_json(data, _Identity)
+        _require_known(identity)
+        if identity.kind == "replicas":
+            return _to_replica_plan(decode_json(data, _ReplicasDocument), model)
+        return _to_shard_plan(decode_json(data, _ShardsDocument), model)
 
 
-def write_plan(plan: Plan, path: str | Path) -> None:
-    """Write a placement file, whole or not at all. The same plan gives the same bytes."""
-    preamble = Preamble(
-        format=_FORMAT,
-        version=VERSION,
-        kind="shards",
-        placer_version=plan.placer_version,
-        model=plan.model,
-        hardware=plan.hardware,
-        options=plan.options,
-        inputs=plan.inputs,
+def _to_shard_plan(document: _ShardsDocument, model: Model | None) -> Plan:
+    return Plan(
+        layers=_read_layers(document.layers, ShardsLayer, lambda entry: _to_shards(entry.experts)),
+        model=document.model or model,
+        hardware=document.hardware,
+        options=document.options or Options(),
+        inputs=document.inputs,
+        placer_version=document.placer_version,
     )
+
+
+def _to_replica_plan(document: _ReplicasDocument, model: Model | None) -> ReplicaPlan:
+    return ReplicaPlan(
+        layers=_read_layers(document.layers, ReplicasLayer, _to_ranks),
+        model=document.model or model,
+        cluster=document.hardware,
+        options=document.options or ReplicaOptions(),
+        inputs=document.inputs,
+        scores=document.scores,
+        placer_version=document.placer_version,
+    )
+
+
+def _read_layers(texts: list[Raw], shape: type[_Entry], convert: Callable[[_Entry], _Layer]) -> dict[int, _Layer]:
+    layers: dict[int, _Layer] = {}
+    for index, text in enumerate(texts):
+        with blame(f"layers[{index}]"):
+            entry = decode_json(text, shape)
+        with blame(f"layer {entry.layer}"):
+            if entry.layer in layers:
+                raise InputError("it is listed twice. Keep one entry for each layer")
+            layers[entry.layer] = convert(entry)
+    return dict(sorted(layers.items()))
+
+
+def write_plan(plan: Plan | ReplicaPlan, path: str | Path) -> None:
+    """Write a placement file, whole or not at all. The same plan gives the same bytes."""
+    shards = isinstance(plan, Plan)
+    preamble: dict[str, object] = {
+        "format": _FORMAT,
+        "version": VERSION,
+        "kind": "shards" if shards else "replicas",
+        "placer_version": plan.placer_version,
+        "model": plan.model,
+        "hardware": plan.hardware if isinstance(plan, Plan) else plan.cluster,
+        "options": plan.options,
+        "inputs": plan.inputs,
+    }
+    if isinstance(plan, ReplicaPlan):
+        preamble["scores"] = dict(plan.scores)
     with writing(path) as file:
         file.write(b"{\n")
-        for key, value in msgspec.structs.asdict(preamble).items():
+        for key, value in preamble.items():
             file.write(b'  "%s": %s,\n' % (key.encode(), _one_line(value)))
         file.write(b'  "layers": [')
         for index, layer in enumerate(sorted(plan.layers)):
-            file.write(b'%s\n    {"layer": %d, "experts": [\n      ' % (b"," if index else b"", layer))
-            file.write(b",\n      ".join(map(_one_line, _to_experts(plan.layers[layer]))))
+            lines = _to_experts(plan.layers[layer]) if isinstance(plan, Plan) else plan.layers[layer].tolist()
+            field = b"experts" if shards else b"ranks"
+            file.write(b'%s\n    {"layer": %d, "%s": [\n      ' % (b"," if index else b"", layer, field))
+            file.write(b",\n      ".join(map(_one_line, lines)))
             file.write(b"\n    ]}")
         file.write(b"\n  ]\n}\n")
 
@@ -88,12 +126,18 @@ def _require_known(identity: _Identity) -> None:
         raise InputError(
             f"it is a version {identity.version} placement, and this placer reads version {VERSION}. Upgrade placer"
         )
-    if identity.kind != "shards":
-        raise InputError(f"its kind is {identity.kind!r}, and this placer reads only the kind 'shards'")
+    require_choice("its kind", identity.kind, ("shards", "replicas"))
 
 
 def _one_line(value: object) -> bytes:
     return msgspec.json.format(msgspec.json.encode(value), indent=0)
+
+
+def _to_ranks(entry: ReplicasLayer) -> Ints:
+    for rank, experts in enumerate(entry.ranks):
+        if len(experts) != len(entry.ranks[0]):
+            raise InputError(f"rank {rank} has {len(experts)} slots and rank 0 {len(entry.ranks[0])}. Make them equal")
+    return np.array(entry.ranks, np.int32)
 
 
 def _to_shards(experts: list[list[Shard]]) -> Shards:

@@ -3,13 +3,16 @@
 from typing import Annotated, Literal
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
+from ...core.choices import Runtime
+from ...core.cluster import Cluster
 from ...core.hardware import Hardware
 from ...core.limits import MAX_EXPERTS, MAX_LAYERS, MAX_NODES, MAX_WIDTH
 from ...core.model import Model
 from ...core.options import Options
 from ...core.plan import Source
+from ...core.replicas import ReplicaOptions, Score
 
 VERSION = 1
 
@@ -29,28 +32,54 @@ class ShardsLayer(Struct, forbid_unknown_fields=True):
     experts: Annotated[list[Annotated[list[Shard], Meta(min_length=1)]], Meta(min_length=1, max_length=MAX_EXPERTS)]
 
 
-class Preamble(Struct, kw_only=True, forbid_unknown_fields=True):
-    """Everything but the layers, whose layout depends on `kind`."""
+Expert = Annotated[int, Meta(ge=0, lt=MAX_EXPERTS)]
+
+
+class ReplicasLayer(Struct, forbid_unknown_fields=True):
+    """A decoder layer's ranks in order, each with the expert in each of its slots. All have equally many."""
+
+    layer: Annotated[int, Meta(ge=0, le=MAX_LAYERS)]
+    ranks: Annotated[list[Annotated[list[Expert], Meta(min_length=1)]], Meta(min_length=1, max_length=MAX_NODES)]
+
+
+class Preamble(Struct, kw_only=True, forbid_unknown_fields=True, tag_field="kind"):
+    """What both kinds of placement begin with."""
 
     format: Literal["placer-placement"]
     version: Annotated[int, Meta(ge=1, le=VERSION)]
-    kind: Literal["shards"]
     placer_version: str = ""
     model: Model | None = None
+
+
+class ShardsPreamble(Preamble, kw_only=True):
     hardware: Hardware | None = None
     options: Options | None = None
     inputs: tuple[Source, ...] = ()
 
 
-class Placement(Preamble, kw_only=True):
-    """Where each expert's weights live."""
+class ReplicasPreamble(Preamble, kw_only=True):
+    hardware: Cluster | None = None
+    options: ReplicaOptions | None = None
+    inputs: tuple[Source, ...] = ()
+    scores: dict[Runtime, Score] = field(default_factory=dict)
+
+
+class ShardsPlacement(ShardsPreamble, kw_only=True, tag="shards"):
+    """Ranges of experts' columns on the nodes of an accelerator."""
 
     layers: Annotated[list[ShardsLayer], Meta(min_length=1)]
 
 
+class ReplicasPlacement(ReplicasPreamble, kw_only=True, tag="replicas"):
+    """Whole experts in the slots of GPU ranks."""
+
+    layers: Annotated[list[ReplicasLayer], Meta(min_length=1)]
+
+
 def json_schema() -> str:
     """The text of data/placement.schema.json."""
-    schema = {"$schema": "https://json-schema.org/draft/2020-12/schema"} | msgspec.json.schema(Placement)
+    either = msgspec.json.schema(ShardsPlacement | ReplicasPlacement)
+    schema = {"$schema": "https://json-schema.org/draft/2020-12/schema"} | either
     return msgspec.json.format(msgspec.json.encode(schema)).decode()
 
 

@@ -1,0 +1,32 @@
+"""A GPU cluster: servers of equal GPUs, with fast links within a server and a slower network between."""
+
+from msgspec import Struct
+
+from .errors import require_range
+from .limits import MAX_NODES
+
+
+class Cluster(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """All figures are per GPU, and prefixes are decimal.
+
+    Bandwidths are GB/s in each direction: `link_bandwidth` to the GPUs of the same server, and
+    `network_bandwidth` to other servers. `dispatch_bytes` and `combine_bytes` are per value sent.
+    """
+
+    name: str = "custom"
+    gpus_per_server: int
+    tflops: float
+    memory_bandwidth: float
+    link_bandwidth: float
+    network_bandwidth: float
+    dispatch_bytes: float = 2.0
+    combine_bytes: float = 2.0
+
+    def __post_init__(self) -> None:
+        require_range("gpus_per_server", self.gpus_per_server, 1, MAX_NODES)
+        require_range("tflops", self.tflops, 1e-6, 1e6)
+        require_range("memory_bandwidth (GB/s)", self.memory_bandwidth, 1e-6, 1e7)
+        require_range("link_bandwidth (GB/s)", self.link_bandwidth, 1e-6, 1e6)
+        require_range("network_bandwidth (GB/s)", self.network_bandwidth, 1e-6, 1e6)
+        require_range("dispatch_bytes", self.dispatch_bytes, 0.1, 8)
+        require_range("combine_bytes", self.combine_bytes, 0.1, 8)
