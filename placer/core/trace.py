@@ -6,9 +6,10 @@ from hashlib import sha256
 
 import numpy as np
 
-from .arrays import Floats, Ints
+from .arrays import Bools, Floats, Ints
 from .choices import Runtime
 from .errors import InputError
+from .layers import find_rows, mismatch
 from .limits import MAX_EXPERTS, MAX_LAYERS, MAX_TOP_K
 from .model import Model
 
@@ -40,8 +41,9 @@ class Trace:
         object.__setattr__(self, "topk_ids", ids.astype(np.min_scalar_type(ids.max()), copy=False))
         if self.layer_ids is not None and not len(set(self.layer_ids)) == len(self.layer_ids) == ids.shape[1]:
             raise self._error(f"layer_ids must name each of its {ids.shape[1]} layers once")
-        if self.sequence_ids is not None and self.sequence_ids.shape != ids.shape[:1]:
-            raise self._error(f"sequence_ids must have one entry for each of its {len(ids)} tokens")
+        for field, labels in (("sequence_ids", self.sequence_ids), ("step_ids", self.step_ids)):
+            if labels is not None and labels.shape != ids.shape[:1]:
+                raise self._error(f"{field} must have one entry for each of its {len(ids)} tokens")
         if self.scores is not None and self.scores.shape[:-1] != ids.shape[:2]:
             raise self._error(f"scores must have the shape [{len(ids)}, {ids.shape[1]}, experts]")
         if self.predicted_ids is not None and self.predicted_ids.shape != ids.shape:
@@ -71,31 +73,18 @@ class Trace:
         """This trace with exactly `layers` (all MoE layers by default), checked against the model."""
         wanted = tuple(layers or model.moe_layers)
         if self.top_k != model.top_k:
-            raise self._mismatch(model, f"tokens choose {self.top_k} experts here and {model.top_k} in the model")
-        present = self._decoder_layers(model)
-        if missing := sorted(set(wanted) - set(present)):
-            raise self._error(
-                f"it lacks {len(missing)} of the {len(wanted)} MoE layers needed for {model.name}, starting with "
-                f"layer {missing[0]}. Check --model and the file, or name its layers with --layers"
-            )
-        trace = replace(self._take([present.index(layer) for layer in wanted]), layer_ids=wanted, model=model)
+            raise mismatch(self.name, model, f"tokens choose {self.top_k} experts here and {model.top_k} in the model")
+        rows = find_rows(self.name, self.layer_ids, len(self.layers), model, wanted)
+        trace = replace(self._take(rows), layer_ids=wanted, model=model)
         trace._check_experts(model)
         return trace
 
-    def _mismatch(self, model: Model, problem: str) -> InputError:
-        return self._error(f"it does not match {model.name}: {problem}. Check --model")
-
-    def _decoder_layers(self, model: Model) -> tuple[int, ...]:
-        count, moe = self.topk_ids.shape[1], model.moe_layers
-        if self.layer_ids is None:
-            if count not in (len(moe), model.num_layers):
-                problem = f"it has {count} layers, and the model {model.num_layers}, of which {len(moe)} are MoE"
-                raise self._mismatch(model, problem)
-            return moe if count == len(moe) else self.layers
-        if not 0 <= min(self.layer_ids) <= max(self.layer_ids) < model.num_layers:
-            problem = f"its layers are {min(self.layer_ids)} to {max(self.layer_ids)}"
-            raise self._mismatch(model, f"{problem}, and the model's are 0 to {model.num_layers - 1}")
-        return self.layer_ids
+    def with_tokens(self, kept: Bools) -> "Trace":
+        """This trace with only the tokens that `kept` [tokens] marks."""
+        per_token = ("topk_ids", "sequence_ids", "scores", "predicted_ids", "step_ids")
+        return replace(
+            self, **{field: array[kept] for field in per_token if (array := getattr(self, field)) is not None}
+        )
 
     def _take(self, rows: list[int]) -> "Trace":
         if rows == list(range(self.topk_ids.shape[1])):
@@ -115,7 +104,7 @@ class Trace:
         # With this many choices, a real router would have reached the upper half of its experts.
         too_few = 2 * highest < model.num_experts - 1 and ids.size >= 1000 * model.num_experts
         if highest >= model.num_experts or too_few:
-            raise self._mismatch(model, f"its highest expert id is {highest}, of {model.num_experts} experts")
+            raise mismatch(self.name, model, f"its highest expert id is {highest}, of {model.num_experts} experts")
         for start in range(0, len(ids), _CHUNK_TOKENS):
             by_rank = np.ascontiguousarray(np.moveaxis(ids[start : start + _CHUNK_TOKENS], 2, 0))
             for rank in range(1, self.top_k):

@@ -86,7 +86,17 @@ def _build(outer: Config, name: str) -> Model:
         num_layers=num_layers,
         moe_layers=_moe_layers(config, num_layers),
         weight_bytes=_weight_bits(outer | {key: value for key, value in config.items() if value}) / 8,
+        num_groups=_num_groups(config),
+        num_mtp_layers=_get(config, int, "num_nextn_predict_layers", "mtp_num_hidden_layers") or 0,
+        family=_get(outer, str, "model_type") or "",
     )
+
+
+def _num_groups(config: Config) -> int:
+    """Groups count only where the router limits a token to some of them."""
+    groups = _get(config, int, "n_group", "num_expert_group") or 1
+    unlimited = _get(config, str, "topk_method") == "greedy" or _get(config, int, "topk_group") == groups
+    return 1 if unlimited else groups
 
 
 def _get(config: Config, shape: type[T], *aliases: str) -> T | None:

@@ -1,21 +1,15 @@
 """Routing traces. To add a format, write a module that fits `TraceFormat` and list it in `_FORMATS`."""
 
-import codecs
 from pathlib import Path
 from typing import BinaryIO, Protocol
 
 from ...core.errors import InputError
+from ...core.model import Model
 from ...core.trace import Trace
-from ..files import reading
-from ..limits import MAX_TRACE_BYTES
-from ..presets import presets
 from . import delimited, hd_moe, json_lines, npy, npz
 from .npz import write_trace
 
-__all__ = ["read_trace", "write_trace"]
-
-_HEAD_BYTES = 1 << 16
-_SAMPLES = {"sample": "granite", "sample-scores": "granite-scores"}
+__all__ = ["find_format", "read_trace", "write_trace"]
 
 
 class TraceFormat(Protocol):
@@ -36,19 +30,18 @@ _FORMATS: tuple[TraceFormat, ...] = (
 )
 
 
-def read_trace(path: str | Path) -> Trace:
-    """Read a trace in any known format, gzipped or not. Its content decides, not its name.
+def find_format(head: bytes) -> TraceFormat | None:
+    return next((trace_format for trace_format in _FORMATS if trace_format.matches(head)), None)
 
-    `sample` and `sample-scores` are the bundled traces, unless there is a file of that name.
-    """
-    bundled = str(path) in _SAMPLES and not Path(path).is_file()
-    with reading(presets("samples", ".npz")[_SAMPLES[str(path)]] if bundled else path, MAX_TRACE_BYTES) as file:
-        head = file.read(_HEAD_BYTES).removeprefix(codecs.BOM_UTF8)
-        file.seek(0)
-        for trace_format in _FORMATS:
-            if trace_format.matches(head):
-                return trace_format.read(file, str(path))
+
+def read_trace(path: str | Path, model: Model | None = None) -> Trace:
+    """Read which experts each token chose. Like `read_workload`, but counts alone are refused."""
+    from ..workloads import read_workload  # It builds on this package.
+
+    workload = read_workload(path, model)
+    if not isinstance(workload, Trace):
         raise InputError(
-            "it is not a trace in a known format. Use .npz, .npy, or UTF-8 text: HD-MoE JSON, JSON Lines, "
-            "or CSV with a header such as token,layer,expert_0,expert_1"
+            f"{path}: it holds loads (tokens counted per expert), not the experts that each token chose. "
+            "Use a token trace here; `placer solve`, `evaluate` and `inspect` take loads too"
         )
+    return workload

@@ -1,14 +1,15 @@
 """Our own trace file: the fields of `Trace` as arrays in a NumPy archive."""
 
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, get_args
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from ...core.arrays import Ints
-from ...core.errors import InputError
+from ...core.choices import Runtime
+from ...core.errors import InputError, require_choice
 from ...core.limits import MAX_EXPERTS
 from ...core.model import Model
 from ...core.trace import Trace
@@ -37,6 +38,10 @@ def write_trace(trace: Trace, path: str | Path) -> None:
         arrays["layer_ids"] = np.array(trace.layer_ids, np.int64)
     if trace.sequence_ids is not None:
         arrays["sequence_ids"] = np.ascontiguousarray(trace.sequence_ids, np.int64)
+    if trace.step_ids is not None:
+        arrays["step_ids"] = np.ascontiguousarray(trace.step_ids, np.int64)
+    if trace.runtime is not None:
+        arrays["runtime"] = np.array(trace.runtime)
     if trace.scores is not None:
         arrays["scores"] = np.ascontiguousarray(trace.scores, np.float16)
     if trace.predicted_ids is not None:
@@ -74,10 +79,17 @@ def _model(array: NDArray[Any]) -> Model:
     return decode_json(text if isinstance(text, bytes) else text.encode(errors="replace"), Model)
 
 
+def _runtime(array: NDArray[Any]) -> str:
+    require_choice("it", str(array), get_args(Runtime))
+    return str(array)
+
+
 _FIELDS = {
     "topk_ids": whole_numbers,
     "layer_ids": _layer_ids,
     "sequence_ids": whole_numbers,
+    "step_ids": whole_numbers,
+    "runtime": _runtime,
     "scores": _scores,
     "predicted_ids": _predicted_ids,
     "model": _model,

@@ -1,0 +1,1 @@
+"""What servers record about their routing."""
