@@ -10,6 +10,7 @@ from .core.errors import InputError as InputError
 from .core.version import VERSION
 
 if TYPE_CHECKING:
+    from .checkpoints.permute import permute as permute
     from .checkpoints.record import record as record
     from .core.hardware import Hardware as Hardware
     from .core.model import Model as Model
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 __version__ = VERSION
 
 _MODULES = {
+    "permute": "checkpoints.permute",
     "record": "checkpoints.record",
     "Hardware": "core.hardware",
     "Model": "core.model",

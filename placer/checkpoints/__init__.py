@@ -1,1 +1,1 @@
-"""Work on real models. Needs the `torch` extra."""
+"""Work on real models. Recording and the reference runtime need the `torch` extra; permuting does not."""
