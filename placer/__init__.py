@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from .formats.plans import write_plan as write_plan
     from .formats.traces import read_trace as read_trace
     from .formats.traces import write_trace as write_trace
+    from .formats.workloads import read_workload as read_workload
     from .jobs.evaluate import evaluate as evaluate
     from .jobs.inspect import inspect as inspect
     from .jobs.solve import solve as solve
@@ -43,6 +44,7 @@ _MODULES = {
     "write_plan": "formats.plans",
     "read_trace": "formats.traces",
     "write_trace": "formats.traces",
+    "read_workload": "formats.workloads",
     "evaluate": "jobs.evaluate",
     "inspect": "jobs.inspect",
     "solve": "jobs.solve",

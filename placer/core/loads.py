@@ -71,7 +71,7 @@ class Loads:
     @property
     def idle_layers(self) -> tuple[int, ...]:
         """Those of `layers` that never had a token."""
-        return tuple(layer for layer, busy in zip(self.layers, self.counts.any(axis=(0, 2)), strict=True) if not busy)
+        return tuple(self.layers[row] for row in np.flatnonzero(~self.counts.any(axis=(0, 2))))
 
     def digest(self) -> str:
         """SHA-256 of the counts, the same whichever file format held them."""

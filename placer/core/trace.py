@@ -6,7 +6,7 @@ from hashlib import sha256
 
 import numpy as np
 
-from .arrays import Bools, Floats, Ints
+from .arrays import Floats, Ints
 from .choices import Runtime
 from .errors import InputError
 from .layers import find_rows, mismatch
@@ -78,13 +78,6 @@ class Trace:
         trace = replace(self._take(rows), layer_ids=wanted, model=model)
         trace._check_experts(model)
         return trace
-
-    def with_tokens(self, kept: Bools) -> "Trace":
-        """This trace with only the tokens that `kept` [tokens] marks."""
-        per_token = ("topk_ids", "sequence_ids", "scores", "predicted_ids", "step_ids")
-        return replace(
-            self, **{field: array[kept] for field in per_token if (array := getattr(self, field)) is not None}
-        )
 
     def _take(self, rows: list[int]) -> "Trace":
         if rows == list(range(self.topk_ids.shape[1])):

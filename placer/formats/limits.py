@@ -6,6 +6,7 @@ _MIB = 1 << 20
 
 MAX_TRACE_BYTES = 16384 * _MIB
 MAX_PLAN_BYTES = 2048 * _MIB
+MAX_TABLE_BYTES = 16 * _MIB
 MAX_SETTINGS_BYTES = 16 * _MIB
 
 # Real traces shrink at most about 50-fold; a file made of padding shrinks 1,000-fold.

@@ -1,37 +1,63 @@
 """Reading a workload, whichever kind of trace or dump holds it."""
 
-import codecs
 from pathlib import Path
 
 from ..core.errors import InputError
 from ..core.loads import Loads
 from ..core.model import Model
+from ..core.replicas import ReplicaPlan
 from ..core.trace import Trace
-from . import traces
-from .dumps import logical_count
-from .files import reading
+from . import dumps, load_table, traces
+from .dumps import tensorrt_llm
 from .limits import MAX_TRACE_BYTES
+from .opened import Opened, opened
+from .plans import read_plan
 from .presets import presets
+from .runtimes import is_placement, read_runtime_plan
 
-_HEAD_BYTES = 1 << 16
 _SAMPLES = {"sample": "granite", "sample-scores": "granite-scores"}
 
 
-def read_workload(path: str | Path, model: Model | None = None) -> Trace | Loads:
-    """Read a trace or loads in any known format, gzipped or not. The content decides, not the name.
+def read_workload(
+    path: str | Path, model: Model | None = None, placement: ReplicaPlan | str | Path | None = None
+) -> Trace | Loads:
+    """Read a trace, loads, or the folder of one dump's files. The content decides the format, not the name.
 
     `sample` and `sample-scores` are the bundled traces, unless there is a file of that name. `model` only
-    helps to decode: `for_model` checks the result against it.
+    helps to decode: `for_model` checks the result against it. `placement` is what TensorRT-LLM ran while it
+    counted slots. Other formats count experts or carry their own placement, and ignore it.
     """
     bundled = str(path) in _SAMPLES and not Path(path).is_file()
-    with reading(presets("samples", ".npz")[_SAMPLES[str(path)]] if bundled else path, MAX_TRACE_BYTES) as file:
-        head = file.read(_HEAD_BYTES).removeprefix(codecs.BOM_UTF8)
-        file.seek(0)
-        if logical_count.matches(head):
-            return logical_count.read(file, str(path))
-        if trace_format := traces.find_format(head):
-            return trace_format.read(file, str(path))
-        raise InputError(
-            "it is not a trace in a known format. Use .npz, .npy, or UTF-8 text: HD-MoE JSON, JSON Lines, "
-            "or CSV with a header such as token,layer,expert_0,expert_1"
-        )
+    if not bundled and Path(path).is_dir():
+        return dumps.read_folder(Path(path), model, _replicas(placement, model))
+    with opened(
+        presets("samples", ".npz")[_SAMPLES[str(path)]] if bundled else path, MAX_TRACE_BYTES, str(path)
+    ) as source:
+        return _read_file(source, model)
+
+
+def _read_file(source: Opened, model: Model | None) -> Trace | Loads:
+    if is_placement(source):
+        raise InputError("it is a placement, not a trace or loads. Check the order of the arguments")
+    if dump_format := dumps.find_format(source):
+        return dump_format.join([dump_format.read_part(source, model)], source.name)
+    if tensorrt_llm.is_part(source):
+        raise InputError("it is one file of TensorRT-LLM's statistics. Name their folder")
+    if load_table.matches(source):
+        return load_table.read(source, model)
+    if trace_format := traces.find_format(source.head):
+        return trace_format.read(source.file, source.name)
+    raise InputError(
+        "it is not a trace or loads in a known format. Use a server's dump, .npz, .npy, or UTF-8 text: HD-MoE JSON, "
+        "JSON Lines, or CSV with a header such as token,layer,expert_0,expert_1 (a trace) or layer,0,1,2 (loads)"
+    )
+
+
+def _replicas(placement: ReplicaPlan | str | Path | None, model: Model | None) -> ReplicaPlan | None:
+    if placement is None or isinstance(placement, ReplicaPlan):
+        return placement
+    # Only the order of the slots matters here, so any number of ranks will do.
+    plan = read_runtime_plan(placement, model, default_ranks=1) or read_plan(placement, model)
+    if not isinstance(plan, ReplicaPlan):
+        raise InputError(f"{placement}: it places shards. Give --placement the file that the server ran with")
+    return plan

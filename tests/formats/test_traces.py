@@ -122,7 +122,7 @@ def test_sequences_order_tokens_only_where_token_numbers_repeat(read, rows, expe
 
 
 FAULTS = [
-    ("just some words", "not a trace in a known format"),
+    ("just some words", "not a trace or loads in a known format"),
     (CSV.encode("utf-16"), "UTF-8"),
     ("{}", "no tokens"),
     ('{"hidden_size": 4}', "'hidden_size' is not a layer number"),
@@ -165,7 +165,7 @@ FAULTS = [
     (saved(np.savez, topk_ids=np.array([{}])), "topk_ids: it holds pickled objects"),
     (saved(np.savez, topk_ids=IDS, layer_ids=[1]), "each of its 2 layers"),
     (saved(np.savez, topk_ids=IDS, model="{}"), "model: object missing required field"),
-    (saved(np.save, [[1, 2]]), "[tokens, layers, top_k]"),
+    (saved(np.save, [[1, 2]]), "it holds loads"),
     (saved(np.save, [[[1, 0.25]]]), "the value at [0, 0, 1] is 0.25"),
 ]
 

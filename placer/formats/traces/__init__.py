@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import BinaryIO, Protocol
 
 from ...core.errors import InputError
+from ...core.loads import Loads
 from ...core.model import Model
 from ...core.trace import Trace
 from . import delimited, hd_moe, json_lines, npy, npz
@@ -16,7 +17,7 @@ class TraceFormat(Protocol):
     def matches(self, head: bytes) -> bool:
         """Whether a file that starts with `head`, after any byte-order mark, is of this format."""
 
-    def read(self, file: BinaryIO, name: str) -> Trace:
+    def read(self, file: BinaryIO, name: str) -> Trace | Loads:
         """Read from the start. An `InputError` need not name the file."""
 
 

@@ -41,9 +41,9 @@ class Columns:
         return [self.token, self.layer, *self.experts, *([self.sequence] if self.sequence else [])]
 
 
-def is_header(names: Sequence[str]) -> bool:
+def is_header(names: Sequence[str], least: int = 2) -> bool:
     """Whether these are meant as a trace's columns. One may be missing, which `find_columns` reports."""
-    return sum(map(bool, (_pick(names, _TOKEN), _pick(names, _LAYER), _expert_columns(names)))) >= 2
+    return sum(map(bool, (_pick(names, _TOKEN), _pick(names, _LAYER), _expert_columns(names)))) >= least
 
 
 def find_columns(names: Sequence[str]) -> Columns:

@@ -33,6 +33,12 @@ def matches(head: bytes) -> bool:
     return _find_header(head) is not None
 
 
+def has_all_columns(head: bytes) -> bool:
+    """Whether the header is surely a trace's. A table of loads also names layers and experts, but no tokens."""
+    header = _find_header(head)
+    return header is not None and is_header(header.names, least=3)
+
+
 def read(file: BinaryIO, name: str) -> Trace:
     from .cells import table_to_rows
 

@@ -13,14 +13,14 @@ from ...core.errors import InputError, require_choice
 from ...core.limits import MAX_EXPERTS
 from ...core.model import Model
 from ...core.trace import Trace
-from ..arrays import read_npz, whole_numbers
+from ..arrays import ZIP_MAGIC, read_npz, whole_numbers
 from ..documents import decode_json
 from ..files import blame, writing
 from ..limits import MAX_TRACE_BYTES
 
 
 def matches(head: bytes) -> bool:
-    return head.startswith((b"PK\x03\x04", b"PK\x05\x06"))
+    return head.startswith(ZIP_MAGIC)
 
 
 def read(file: BinaryIO, name: str) -> Trace:

@@ -1,0 +1,102 @@
+"""TensorRT-LLM's offline load balancer YAML: a key for each MoE layer and MTP layer, and no unknown field."""
+
+import re
+from typing import Any
+
+import msgspec
+import numpy as np
+from msgspec import Struct
+
+from ...core.errors import InputError
+from ...core.model import Model
+from ...core.replicas import ReplicaPlan
+from ..documents import checking_fields
+from ..limits import MAX_SETTINGS_BYTES, require_size
+from ..opened import Opened
+from .slots import ExpertId, Launch, SlotMap, depth, filler_row, flag, is_placed, json_text
+
+TITLE = "TensorRT-LLM"
+SUFFIXES: tuple[str, ...] = ()
+
+_KEY = "initial_global_assignments"
+# The families of `moe_model_arch_list`. For any other, the balancer is switched off without a word.
+_BALANCED_FAMILIES = (
+    *("deepseek_v3", "deepseek_v4", "glm_moe_dsa", "gpt_oss", "kimi_k2", "mixtral", "llama4", "nemotron_h"),
+    *("qwen2_moe", "qwen3_moe", "qwen3_5_moe"),
+)
+_MAX_DEPTH = 32
+
+
+class _Document(Struct):
+    num_slots: int
+    initial_global_assignments: dict[int, list[ExpertId]] | None = None
+
+
+def matches(source: Opened) -> bool:
+    return re.search(rb"(?m)(?:^|\{)\s*\"?(?:num_slots|%s)\"?\s*:" % _KEY.encode(), source.head) is not None
+
+
+def read(source: Opened, model: Model | None) -> SlotMap:
+    content = _load_yaml(source.file.read())
+    for key in ("moe_config", "load_balancer"):  # The main configuration may hold it inline.
+        content = content.get(key, content) if isinstance(content, dict) else content
+    with checking_fields():
+        document = msgspec.convert(content, _Document, strict=False)
+    if not document.initial_global_assignments:
+        raise InputError(f"it has no {_KEY}, so the server places experts as it runs. Use a file that has them")
+    for layer, experts in document.initial_global_assignments.items():
+        if len(experts) != document.num_slots:
+            raise InputError(f"layer {layer} lists {len(experts)} slots, but num_slots is {document.num_slots}")
+    rows = document.initial_global_assignments.items()
+    return SlotMap({layer: np.array(experts, np.int32) for layer, experts in rows if is_placed(layer, model)})
+
+
+def _load_yaml(data: bytes) -> Any:
+    import yaml
+
+    require_size(len(data), MAX_SETTINGS_BYTES)
+    text, loader = data.decode("utf-8-sig"), getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+    try:
+        # The C loader recurses without a limit, and an alias can stand for any amount of data.
+        values, longest_anchor = 0, 0
+        starts: list[int | None] = []
+        for event in yaml.parse(text, loader):
+            values += longest_anchor if isinstance(event, yaml.AliasEvent) else 1
+            if isinstance(event, yaml.CollectionStartEvent):
+                starts.append(values if event.anchor else None)
+            elif isinstance(event, yaml.CollectionEndEvent) and (start := starts.pop()) is not None:
+                longest_anchor = max(longest_anchor, values - start)
+            if len(starts) > _MAX_DEPTH or values > MAX_SETTINGS_BYTES:
+                raise InputError("it is nested or repeated far too much. Check that it is the right file")
+        return yaml.load(text, loader)
+    except InputError:
+        raise
+    except (yaml.YAMLError, ValueError) as error:
+        problem = " ".join(str(error).replace('in "<unicode string>", ', "at ").split())
+        raise InputError(f"it is not valid YAML ({problem:.200}). Correct it, or copy it again") from error
+
+
+def _mtp_layers(plan: ReplicaPlan) -> range:
+    """The server stops with a KeyError if one lacks a key, and ignores a spare key. So without a model, allow one."""
+    if plan.model is None and plan.options.runtime == "tensorrt-llm" and not plan.placer_version:
+        return range(0)  # It was read from such a file, which has its own.
+    return range(depth(plan), depth(plan) + (plan.model.num_mtp_layers if plan.model else 1))
+
+
+def encode(plan: ReplicaPlan) -> bytes:
+    rows = dict.fromkeys(_mtp_layers(plan), filler_row(plan, "tensorrt-llm")) | dict(plan.layers)
+    lines = [f"  {layer}: {json_text(rows[layer].ravel().tolist())}" for layer in sorted(rows)]
+    return "\n".join([f"{_KEY}:", *lines, "layer_updates_per_iter: 0", f"num_slots: {plan.num_slots}", ""]).encode()
+
+
+def launch(plan: ReplicaPlan, path: str) -> Launch:
+    limits = []
+    if plan.model and plan.model.family and not plan.model.family.startswith(_BALANCED_FAMILIES):
+        limits.append(f"TensorRT-LLM is not known to balance {plan.model.family} models, and may ignore this file.")
+    else:
+        limits.append("TensorRT-LLM ignores the file, without a word, for models outside its moe_model_arch_list.")
+    if unplanned := [layer for layer in _mtp_layers(plan) if layer not in plan.layers]:
+        limits.append(f"Layer {unplanned[0]} has the default layout, so that the server also starts with MTP on.")
+    limits.append("Statistics recorded with this file count slots: read them with --placement and this file.")
+    flags = [flag("--tp_size", plan.num_ranks), flag("--ep_size", plan.num_ranks), flag("--config", "config.yaml")]
+    return Launch(flags, limits, f"enable_attention_dp: true\nmoe_config:\n  load_balancer: {json_text(path)}")

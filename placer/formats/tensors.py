@@ -1,0 +1,64 @@
+"""Files written by `torch.save`. They are loaded weights only, so they never run code."""
+
+import pickle
+import warnings
+from typing import Any
+
+import numpy as np
+
+from ..core.arrays import Ints
+from ..core.errors import InputError
+from .arrays import number_array, require_sane_archive, whole_numbers
+from .files import blame
+from .limits import MAX_TRACE_BYTES, require_expansion
+from .opened import Opened
+
+
+def is_torch_file(source: Opened) -> bool:
+    return any(member.endswith("/data.pkl") for member in source.members)
+
+
+def load_torch_file(source: Opened) -> Any:
+    """Dicts, lists, numbers and tensors. Those that were saved on an accelerator come to the CPU."""
+    require_sane_archive(source.file, MAX_TRACE_BYTES)
+    try:
+        import torch
+    except ImportError as error:
+        raise InputError('reading a .pt file needs PyTorch. In the checkout, run: pip install ".[torch]"') from error
+    source.file.seek(0)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return torch.load(source.file, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError as error:
+        raise InputError(
+            "it holds pickled objects, which are never loaded, or is damaged. Save only tensors, lists and dicts"
+        ) from error
+    except Exception as error:  # A damaged pickle can raise nearly anything.
+        raise InputError(f"it is cut short or damaged ({error!s:.100}). Copy or write it again") from error
+
+
+def whole_tensor(value: Any) -> Ints:
+    """A tensor, or nested lists, of whole numbers."""
+    import torch
+
+    if not isinstance(value, torch.Tensor):
+        return whole_numbers(number_array(value))
+    if value.layout != torch.strided or value.is_meta or value.is_quantized or value.is_nested or value.is_complex():
+        raise InputError("it is not a plain tensor. Save a dense tensor of whole numbers")
+    # A view can repeat a few stored numbers without end.
+    require_expansion(value.numel(), value.untyped_storage().nbytes())
+    value = value.detach()
+    return whole_numbers(np.asarray((value.double() if value.is_floating_point() else value).numpy()))
+
+
+def tensor_field(content: Any, key: str, axes: tuple[str, ...]) -> Ints:
+    """The tensor of a dict that has the named `axes`."""
+    if not isinstance(content, dict) or key not in content:
+        raise InputError(f"{key} is missing. Use the file as the server wrote it")
+    with blame(key):
+        array = whole_tensor(content[key])
+        if array.ndim != len(axes):
+            raise InputError(
+                f"its shape is {array.shape}, not [{', '.join(axes)}]. Use the file as the server wrote it"
+            )
+    return array
