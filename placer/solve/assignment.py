@@ -41,9 +41,8 @@ class Assignment:
         tiles = (self.tiles // regions.sizes)[:, regions.of_node].astype(np.int64)
         spare = self.tiles % regions.sizes
         room, busy_us = budget - tiles.sum(axis=0), mean_us @ tiles
-        starts = np.cumsum(regions.sizes) - regions.sizes
         grouped = np.sort(regions.of_node)
-        place_in_region = np.arange(len(budget)) - starts[grouped]
+        place_in_region = np.arange(len(budget)) - regions.starts[grouped]
         for expert in np.argsort(-mean_us, kind="stable"):
             if spare[expert].any():
                 order = np.lexsort((busy_us, room <= 0, regions.of_node))

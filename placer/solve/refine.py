@@ -9,13 +9,13 @@ from .problem import Layer
 from .search.searcher import BORDER_MOVES, LEADER_MOVES, Schedule
 
 # One move changes about one expert's part of the time, so temperatures are in those units.
-_HOT, _WARM, _COLD = 2.4e-2, 2.4e-3, 3e-4
+_MOLTEN, _HOT, _WARM, _COLD = 0.8, 2.4e-2, 2.4e-3, 3e-4
+_TINY_PAIRS, _TINY_RESTARTS = 64, 10
 
 
 def _schedule(layer: Layer, moves: float, first_heat: float, last_heat: float) -> Schedule:
     experts = max(layer.prices.num_experts, 8)
-    rounds = int(min(max(moves // 4000, 2), 16))
-    return Schedule(int(moves), rounds, first_heat / experts, last_heat / experts)
+    return Schedule(int(moves), first_heat / experts, last_heat / experts)
 
 
 def choose_leaders(layer: Layer, start: Assignment, moves_per_expert: int = 150) -> Assignment:
@@ -46,6 +46,9 @@ def refine(layer: Layer, starts: Sequence[Assignment], moves: int, deadline: Dea
         return result
 
     attempt(best, _schedule(layer, 0.25 * moves, _HOT, _COLD), 0.4)
+    # With few experts and nodes every move is a large step, and a whole search takes a millisecond.
+    for _ in range(_TINY_RESTARTS if layer.prices.num_experts * layer.prices.num_nodes <= _TINY_PAIRS else 0):
+        attempt(layer.on_nodes(best), _schedule(layer, 0.05 * moves, _MOLTEN, _WARM), 0.05)
     if 1 < len(best.regions) < layer.prices.num_nodes:
         borders = replace(_schedule(layer, 0.2 * moves, _HOT / 3, _WARM), odds=BORDER_MOVES)
         redrawn = attempt(layer.on_nodes(best), borders, 0.4)

@@ -34,8 +34,15 @@ class Regions:
         return np.bincount(self.of_node)
 
     @cached_property
-    def nodes(self) -> list[Ints]:
-        return np.split(np.argsort(self.of_node, kind="stable"), np.cumsum(self.sizes)[:-1])
+    def nodes(self) -> Ints:
+        """Each region's nodes, [regions, largest size], with the last repeated to fill a row."""
+        places = self.starts[:, None] + np.minimum(np.arange(self.sizes.max()), self.sizes[:, None] - 1)
+        return np.argsort(self.of_node, kind="stable")[places]
+
+    @cached_property
+    def starts(self) -> Ints:
+        """Where each region starts among the nodes sorted by region, [regions]."""
+        return np.cumsum(self.sizes) - self.sizes
 
     @property
     def key(self) -> bytes:
@@ -46,8 +53,9 @@ class Regions:
 
     def total(self, per_node: Ints | Bools) -> Ints:
         """Sum [..., nodes] to [..., regions]."""
-        starts = np.cumsum(self.sizes) - self.sizes
-        return np.add.reduceat(per_node[..., np.concatenate(self.nodes)], starts, axis=-1, dtype=np.int32)
+        return np.add.reduceat(
+            per_node[..., np.argsort(self.of_node, kind="stable")], self.starts, axis=-1, dtype=np.int32
+        )
 
 
 def _divide(length: int, parts: int, embedding: Embedding) -> Ints:

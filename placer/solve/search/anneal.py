@@ -13,6 +13,7 @@ from .moves import Board, Move, propose
 from .peak import Peak, keep, open_row, trial_value
 
 _MOVES_TO_FORGET_A_GAIN = 2000
+_MOVES_BETWEEN_LONG_SHOTS = 16
 
 
 class Sample(NamedTuple):
@@ -113,7 +114,7 @@ def anneal(
     cooling = (last_heat / first_heat) ** (1 / max(num_moves, 1))
     best_gain_us = 0.1 * traffic_us
 
-    for _ in range(num_moves):
+    for tried in range(num_moves):
         temperature *= cooling
         propose(board, move)
         if move.counts[0] + move.counts[1] == 0 or not _fits(board, move):
@@ -129,8 +130,10 @@ def anneal(
         if move.counts[0]:
             allowance_us -= trial_value(work, scratch) - compute_us
 
-        # Traffic is the dear part to price. Skip it when no recent move has saved what this one needs.
-        if allowance_us + (best_gain_us if _may_cut_traffic(board, move) else 0.0) < 0:
+        # Traffic is the dear part to price. Skip it when no recent move has saved what this one needs,
+        # except now and then, to learn of larger savings.
+        hoped_us = traffic_us if tried % _MOVES_BETWEEN_LONG_SHOTS == 0 else best_gain_us
+        if allowance_us + (hoped_us if _may_cut_traffic(board, move) else 0.0) < 0:
             forget(work.changes)
             continue
         _reroute(board, move, sample, sets, terms, int64(1))

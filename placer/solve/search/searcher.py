@@ -1,6 +1,6 @@
 """Running the compiled search on one layer."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import pairwise
 
@@ -23,6 +23,7 @@ from .peak import empty_peak
 
 # Larger batches are thinned for traffic, whose loads are then scaled back up.
 _MOST_TRAFFIC_TOKENS = 256
+_MOVES_PER_ROUND, _MOST_ROUNDS = 4000, 16
 _NO_DEADLINE = Deadline(None)
 
 # How often each kind of move is tried, in the order of `moves`.
@@ -34,10 +35,9 @@ LEADER_MOVES = (0, 0, 0, 0, 0, 0, 3, 1)
 
 @dataclass(frozen=True)
 class Schedule:
-    """One annealing run. It is cut into rounds on different batches, so that it cannot fit their noise."""
+    """One annealing run. Heats are temperatures relative to the starting time."""
 
     num_moves: int
-    num_rounds: int = 1
     first_heat: float = 1e-3
     last_heat: float = 1e-5
     odds: tuple[float, ...] = ANY_MOVE
@@ -72,24 +72,50 @@ class Searcher:
         self._page, self._moves_per_second = 0, 1e5
 
     def improve(self, start: Assignment, schedule: Schedule, deadline: Deadline = _NO_DEADLINE) -> Assignment:
+        """Anneal in rounds, each on other batches, so that the search cannot fit their noise."""
+        if not self._odds(start, schedule).any():
+            return start
+        rounds = min(max(schedule.num_moves // _MOVES_PER_ROUND, 2), _MOST_ROUNDS)
+        heats = np.geomspace(schedule.first_heat, schedule.last_heat, rounds + 1)
+        for done, (first_heat, last_heat) in enumerate(pairwise(heats)):
+            seconds, moves = deadline.seconds_left, schedule.num_moves // rounds
+            if seconds is not None:
+                # Shorten every round, since dropping the last ones would leave the search hot.
+                moves = min(moves, int(self._moves_per_second * seconds / (rounds - done)))
+            if moves:
+                start, _ = self.run(
+                    start, replace(schedule, num_moves=moves, first_heat=first_heat, last_heat=last_heat)
+                )
+            if seconds and moves:
+                self._moves_per_second = moves / max(seconds - (deadline.seconds_left or 0), 1e-6)
+        return start
+
+    def run(self, start: Assignment, schedule: Schedule) -> tuple[Assignment, float]:
+        """Anneal on the next batches. Also returns the smoothed time on those, in microseconds."""
+        prices, regions, board = self.prices, start.regions, self._board(start, self._odds(start, schedule))
+        terms = _terms(prices.network, prices.reduction, regions.key)
+        page = self._page = (self._page + 1) % len(self._chose)
+        window = np.arange(schedule.scenarios) + page * schedule.scenarios
+        sample = Sample(
+            self._tile_us.take(window, axis=1, mode="wrap"), self._chose[page], self._meets[page],
+            prices.meeting == "leader", self._message_us,
+        )  # fmt: skip
+        time_us = anneal(
+            board, empty_move(*board.tiles.shape), sample,
+            empty_token_sets(terms, prices.num_experts, self._top_k, sample.chose.shape[1]), terms,
+            empty_peak(len(regions), schedule.scenarios, schedule.compute_squarings),
+            empty_peak(prices.network.num_links, BATCHES, schedule.traffic_squarings),
+            np.empty((2, max(schedule.scenarios, BATCHES)), np.float32), schedule.num_moves,
+            schedule.first_heat, schedule.last_heat, int(self.rng.integers(2**32)),
+        )  # fmt: skip
+        return Assignment(regions, board.tiles, board.leaders), time_us
+
+    def _odds(self, start: Assignment, schedule: Schedule) -> Floats:
+        """The schedule's odds without the kinds of move that could change nothing."""
         odds = np.array(schedule.odds, float)
         odds[MOVE_LEADER:] *= self.prices.meeting == "leader"
         odds[:MOVE_LEADER] *= len(start.regions) > 1
-        if not odds.any():
-            return start
-        board = self._board(start, odds)
-        heats = np.geomspace(schedule.first_heat, schedule.last_heat, schedule.num_rounds + 1)
-        for done, heat in enumerate(pairwise(heats)):
-            self._page = (self._page + 1) % len(self._chose)
-            seconds, moves = deadline.seconds_left, schedule.num_moves // schedule.num_rounds
-            if seconds is not None:
-                # Shorten every round, since dropping the last ones would leave the search hot.
-                moves = min(moves, int(self._moves_per_second * seconds / (schedule.num_rounds - done)))
-            if moves:
-                self._round(board, start.regions, schedule, moves, heat)
-            if seconds and moves:
-                self._moves_per_second = moves / max(seconds - (deadline.seconds_left or 0), 1e-6)
-        return Assignment(start.regions, board.tiles, board.leaders)
+        return odds
 
     def _board(self, start: Assignment, odds: Floats) -> Board:
         regions = start.regions
@@ -98,31 +124,12 @@ class Searcher:
             leaders=start.leaders.astype(np.int64),
             room=regions.total(self.budget) - start.tiles.sum(axis=0, dtype=np.int64),
             sizes=regions.sizes,
-            nodes=np.array([np.resize(nodes, regions.sizes.max()) for nodes in regions.nodes]),
+            nodes=regions.nodes,
             region_of=regions.of_node,
             num_columns=self.prices.network.shape[1],
             mean_us=self._mean_us,
-            odds=np.cumsum(odds) / np.cumsum(odds)[-1],
+            odds=np.cumsum(odds) / np.cumsum(odds)[-1] if odds.any() else np.ones_like(odds),
         )
-
-    def _round(
-        self, board: Board, regions: Regions, schedule: Schedule, moves: int, heat: tuple[float, float]
-    ) -> float:
-        prices, page = self.prices, self._page
-        terms = _terms(prices.network, prices.reduction, regions.key)
-        window = np.arange(schedule.scenarios) + page * schedule.scenarios
-        sample = Sample(
-            self._tile_us.take(window, axis=1, mode="wrap"), self._chose[page], self._meets[page],
-            prices.meeting == "leader", self._message_us,
-        )  # fmt: skip
-        return anneal(
-            board, empty_move(*board.tiles.shape), sample,
-            empty_token_sets(terms, prices.num_experts, self._top_k, sample.chose.shape[1]), terms,
-            empty_peak(len(regions), schedule.scenarios, schedule.compute_squarings),
-            empty_peak(prices.network.num_links, BATCHES, schedule.traffic_squarings),
-            np.empty(max(schedule.scenarios, BATCHES), np.float32), moves,
-            *heat, int(self.rng.integers(2**32)),
-        )  # fmt: skip
 
 
 @lru_cache(maxsize=32)
