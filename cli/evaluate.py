@@ -24,12 +24,12 @@ def command(plan_path: Path, inputs: tuple[Path, ...], jobs: int | None, as_json
     Example:
       placer evaluate plan.json new-traffic.npz --batch 64
     """
-    from placer.jobs.inputs import find_model, load_traces
+    from placer.jobs.inputs import find_model, load_workloads
 
     from .output import console, print_json, progress_bar
     from .shard_table import print_evaluation
 
-    traces = load_traces(inputs)
+    traces = load_workloads(inputs, given["model"])
     plan = placer.read_plan(plan_path, find_model(given["model"], traces))
     with progress_bar() as show:
         evaluation = placer.evaluate(

@@ -12,6 +12,7 @@ from placer.core.limits import MAX_LAYERS
 
 if TYPE_CHECKING:
     from placer import Hardware, Model, Options, Trace
+    from placer.core.loads import Loads
 
 Command = Callable[..., None]
 Decorator = Callable[[Command], Command]
@@ -83,7 +84,7 @@ def _changed(base: Any, given: dict[str, Any], fields: tuple[str, ...]) -> Any:
     return type(base)(**asdict(base) | {name: given[name] for name in fields if given.get(name) is not None})
 
 
-def model_from(given: dict[str, Any], traces: "list[Trace]", default: "Model | None" = None) -> "Model":
+def model_from(given: dict[str, Any], traces: "list[Trace | Loads]", default: "Model | None" = None) -> "Model":
     from placer.jobs.inputs import require_model
 
     model: Model = _changed(require_model(given["model"] or default, traces), given, ("weight_bytes",))

@@ -1,12 +1,30 @@
 """The table that `solve` and `evaluate` end with."""
 
 import math
+from collections import Counter
+from collections.abc import Callable
 
 from rich.console import Console
 
+from placer.jobs.solve import Solution
 from placer.jobs.study import Evaluation, Row, Tokens
 
 from .output import counted, new_table
+
+
+def print_solution(out: Console, solution: Solution) -> None:
+    evaluation, layout = solution.evaluation, solution.layout
+    print_evaluation(out, evaluation)
+    out.print()
+    if layout:
+        notes = ("", f"  ({layout.cuts[0]}x{layout.cuts[1]} regions, {layout.embedding})", "")
+        for stage, note in zip(evaluation.stages, notes, strict=True):
+            out.print(f"After {stage.label + ':':<14}{microseconds(stage.total_us, evaluation.plan):>8} us{note}")
+        labels = {row.name: row.label for row in evaluation.baselines}
+        for kind, count in Counter(solution.chosen.values()).most_common():
+            if kind in labels:
+                layers = "every layer" if count == len(solution.chosen) else counted(count, "layer")
+                out.print(f'"{labels[kind]}" won on validation tokens, and is the plan, in {layers}.')
 
 
 def print_evaluation(out: Console, evaluation: Evaluation) -> None:
@@ -26,7 +44,7 @@ def print_evaluation(out: Console, evaluation: Evaluation) -> None:
             row.label + ("" if row.fits else " *"),
             microseconds(row.compute_us, plan),
             microseconds(row.traffic_us, plan),
-            f"{microseconds(row.total_us, plan)} +-{microseconds(row.total_error_us, plan)}",
+            f"{microseconds(row.total_us, plan)} +-{microseconds(row.total_error_us, plan, math.ceil)}",
             "" if row is plan else f"{row.over_plan:.2f}x",
             "" if row is evaluation.floor else memory,
             style="bold" if row is plan else "dim" if row is evaluation.floor else None,
@@ -38,14 +56,24 @@ def print_evaluation(out: Console, evaluation: Evaluation) -> None:
     out.print(f"+- is two standard errors over {evaluation.num_batches} simulated batches, drawn from:")
     for tokens in evaluation.workloads:
         out.print(f"  {tokens.name}: {_describe(tokens)}", soft_wrap=True)
+    if any(tokens.generated for tokens in evaluation.workloads):
+        out.print("Co-activation is unknown for loads: traffic assumes independent choices.")
 
 
-def microseconds(value: float, plan: Row) -> str:
+def microseconds(value: float, plan: Row, rounded: Callable[[float], int] = round) -> str:
     """With enough decimals to show the plan's total to three or four digits."""
-    return f"{value:,.{min(max(2 - math.floor(math.log10(plan.total_us)), 1), 6)}f}"
+    decimals = min(max(2 - math.floor(math.log10(plan.total_us)), 1), 6)
+    return f"{rounded(value * 10**decimals) / 10**decimals:,.{decimals}f}"
 
 
 def _describe(tokens: Tokens) -> str:
+    if tokens.generated:
+        steps = {
+            "held-out": "its held-out steps",
+            "unseen": "it; not an input of the plan",
+            "in-sample": "it; IN-SAMPLE",
+        }
+        return f"{tokens.scored:,} tokens generated from {steps[tokens.basis]}"
     if tokens.basis == "held-out":
         return f"{tokens.scored:,} held-out test tokens of {tokens.total:,}"
     if tokens.basis == "unseen":

@@ -1,8 +1,7 @@
 """`placer solve`: find a placement."""
 
-from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -10,11 +9,6 @@ import placer
 from placer.core.choices import Effort, Strategy
 
 from . import options
-
-if TYPE_CHECKING:
-    from rich.console import Console
-
-    from placer.jobs.solve import Solution
 
 
 @click.command("solve")
@@ -36,16 +30,17 @@ def command(inputs: tuple[Path, ...], output: Path, jobs: int | None, as_json: b
       placer solve chat.npz code.npz --model mixtral-8x7b --topology mesh:8x8 -o plan.json
     """
     from placer.formats.files import require_distinct, require_writable
-    from placer.jobs.inputs import load_traces
+    from placer.jobs.inputs import load_workloads
 
     from .output import console, print_json, progress_bar
+    from .shard_table import print_solution
 
     require_distinct(output, [*inputs, given["model"], given["hardware"]])
     require_writable(output)
     hardware, settings, traces = (
         options.hardware_from(given),
         options.options_from(given),
-        load_traces(inputs),
+        load_workloads(inputs, given["model"]),
     )
     with progress_bar() as show:
         solution = placer.solve(
@@ -59,23 +54,6 @@ def command(inputs: tuple[Path, ...], output: Path, jobs: int | None, as_json: b
             {"output": str(output), "chosen": solution.chosen, "layout": solution.layout} | asdict(solution.evaluation)
         )
     else:
-        _print_solution(console(), solution, output)
-
-
-def _print_solution(out: "Console", solution: "Solution", output: Path) -> None:
-    from .output import counted
-    from .shard_table import microseconds, print_evaluation
-
-    evaluation, layout = solution.evaluation, solution.layout
-    print_evaluation(out, evaluation)
-    out.print()
-    if layout:
-        notes = ("", f"  ({layout.cuts[0]}x{layout.cuts[1]} regions, {layout.embedding})", "")
-        for stage, note in zip(evaluation.stages, notes, strict=True):
-            out.print(f"After {stage.label + ':':<14}{microseconds(stage.total_us, evaluation.plan):>8} us{note}")
-        labels = {row.name: row.label for row in evaluation.baselines}
-        for kind, count in Counter(solution.chosen.values()).most_common():
-            if kind in labels:
-                layers = "every layer" if count == len(solution.chosen) else counted(count, "layer")
-                out.print(f'The plan is "{labels[kind]}" in {layers}, where that won on validation tokens.')
-    out.print(f"Wrote {output}", soft_wrap=True)
+        out = console()
+        print_solution(out, solution)
+        out.print(f"Wrote {output}", soft_wrap=True)

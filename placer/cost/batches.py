@@ -16,11 +16,12 @@ _PASSAGES = 3
 
 @dataclass(frozen=True)
 class Workload:
-    """The tokens of a trace that batches may use, as indices in trace order."""
+    """The tokens of a trace that batches may use, as indices in the order in which they ran."""
 
     trace: Trace
     tokens: Ints
     weight: float = 1.0
+    recorded: bool = False  # Neighbouring tokens ran in one step, so batches are runs whatever the phase.
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,8 @@ class Draw:
         counts = np.bincount(chosen, minlength=len(workloads))
         tokens = np.empty((num_batches, batch), np.int64)
         for index, workload in enumerate(workloads):
-            positions = _positions(len(workload.tokens), (counts[index], batch), phase, drift, rng)
+            in_runs = phase == "prefill" or workload.recorded
+            positions = _positions(len(workload.tokens), (counts[index], batch), in_runs, drift, rng)
             tokens[chosen == index] = workload.tokens[positions]
         # A batch smaller than the network starts on a random node, so that every node is a home sometimes.
         homes = (np.arange(batch) * num_nodes + rng.integers(num_nodes, size=(num_batches, 1))) // batch
@@ -103,10 +105,10 @@ def _interleave(shares: Floats, count: int) -> Ints:
     return np.argsort(turns.ravel(), kind="stable")[:count] % len(shares)
 
 
-def _positions(length: int, shape: tuple[int, int], phase: Phase, drift: float, rng: np.random.Generator) -> Ints:
+def _positions(length: int, shape: tuple[int, int], in_runs: bool, drift: float, rng: np.random.Generator) -> Ints:
     """Positions [batches, batch] among `length` tokens. Runs wrap around, so that no token is favoured."""
     num_batches, batch = shape
-    if phase == "prefill":
+    if in_runs:
         return (rng.integers(length, size=(num_batches, 1)) + np.arange(batch)) % length
     anywhere = rng.integers(length, size=shape)
     if drift == 0:

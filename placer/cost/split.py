@@ -21,6 +21,7 @@ class Split:
     fit: Ints
     validation: Ints
     test: Ints
+    by_sequence: bool = False
 
     @property
     def in_sample(self) -> bool:
@@ -39,7 +40,9 @@ class Split:
         """
         if trace.num_tokens < MIN_TOKENS:
             return cls.whole(trace)
-        unit = _units(trace)
+        sequence = _sequences(trace)
+        blocks = np.arange(trace.num_tokens) // min(trace.num_tokens // _BLOCKS, _MAX_BLOCK_TOKENS)
+        unit = blocks if sequence is None else sequence
         sizes = np.bincount(unit)
         wanted = _HELD_OUT_SHARE * trace.num_tokens
         part_of_unit = np.zeros(len(sizes), np.int8)
@@ -49,15 +52,16 @@ class Split:
             if held[part] + sizes[index] / 2 < wanted:
                 part_of_unit[index] = part
                 held[part] += sizes[index]
-        return cls(*(np.flatnonzero(part_of_unit[unit] == part) for part in range(3)))
+        fit, validation, test = (np.flatnonzero(part_of_unit[unit] == part) for part in range(3))
+        return cls(fit, validation, test, sequence is not None)
 
 
-def _units(trace: Trace) -> Ints:
-    """The sequence or block of each token, [tokens], numbered from 0."""
+def _sequences(trace: Trace) -> Ints | None:
+    """The sequence of each token, [tokens], numbered from 0, if there are enough to hold some out."""
     if trace.sequence_ids is not None:
         _, sequence, sizes = np.unique(trace.sequence_ids, return_inverse=True, return_counts=True)
         # One long sequence among short ones would leave too little to hold out.
         short = sizes[sizes < 2 * _HELD_OUT_SHARE * trace.num_tokens]
         if len(short) >= _MIN_SEQUENCES and short.sum() >= 0.5 * trace.num_tokens:
             return sequence
-    return np.arange(trace.num_tokens) // min(trace.num_tokens // _BLOCKS, _MAX_BLOCK_TOKENS)
+    return None

@@ -9,17 +9,16 @@ from ..core.errors import InputError
 from ..core.options import Options
 from ..core.parallel import Progress, Workers
 from ..core.plan import Plan
-from ..cost.split import Split
 from ..formats.plans import read_plan
 from ..solve.pipeline import find_candidates
 from .inputs import (
     HardwareLike,
+    Inputs,
     ModelLike,
-    Traces,
     chosen_layers,
     find_model,
     load_hardware,
-    load_traces,
+    load_workloads,
     require_model,
 )
 from .study import Evaluation, Study
@@ -27,7 +26,7 @@ from .study import Evaluation, Study
 
 def evaluate(
     plan: Plan | str | Path,
-    traces: Traces,
+    traces: Inputs,
     model: ModelLike | None = None,
     hardware: HardwareLike | None = None,
     options: Options | None = None,
@@ -40,7 +39,7 @@ def evaluate(
     A trace that the plan was fitted to is scored on its test tokens only. Any other is scored whole,
     with the baselines fitted to it, which favours them.
     """
-    workers, loaded = Workers(jobs, on_progress), load_traces(traces)
+    workers, loaded = Workers(jobs, on_progress), load_workloads(traces, model or getattr(plan, "model", None))
     if not isinstance(plan, Plan):
         if not isinstance(read := read_plan(plan, find_model(model, loaded)), Plan):
             raise InputError(f"{plan}: it is a replicas placement. Score it with evaluate_replicas")
@@ -54,10 +53,8 @@ def evaluate(
     if options.weights is plan.options.weights and digests != own:
         # The plan's weights belong to its own inputs.
         options = msgspec.structs.replace(options, weights=None)
-    fitted = [digest in own for digest in digests]
-    splits = [Split.of(trace) if seen else Split.whole(trace) for trace, seen in zip(loaded, fitted, strict=True)]
     layers = chosen_layers(options, list(plan.layers), "the plan")
-    study = Study(loaded, splits, layers, model, plan.hardware, options)
+    study = Study(loaded, [digest in own for digest in digests], layers, model, plan.hardware, options)
     with workers.one_thread_each():
         found = find_candidates(study.problem, workers, "tp")
-        return study.compare({layer: plan.layers[layer] for layer in layers}, found, workers, fitted)
+        return study.compare({layer: plan.layers[layer] for layer in layers}, found, workers)

@@ -5,14 +5,19 @@ from pathlib import Path
 
 from ..core.errors import InputError
 from ..core.hardware import Hardware
+from ..core.loads import Loads
 from ..core.model import Model
 from ..core.options import Options
+from ..core.plan import Source
+from ..core.replicas import ReplicaOptions, ReplicaPlan
 from ..core.trace import Trace
 from ..formats.hardware import read_hardware
 from ..formats.models import read_model
 from ..formats.traces import read_trace
+from ..formats.workloads import read_workload
 
 Traces = Trace | str | Path | Sequence[Trace | str | Path]
+Inputs = Trace | Loads | str | Path | Sequence[Trace | Loads | str | Path]
 ModelLike = Model | str | Path
 HardwareLike = Hardware | str | Path
 
@@ -24,7 +29,24 @@ def load_traces(traces: Traces) -> list[Trace]:
     return [each if isinstance(each, Trace) else read_trace(each) for each in given]
 
 
-def find_model(model: ModelLike | None, traces: Sequence[Trace]) -> Model | None:
+def load_workloads(
+    inputs: Inputs, model: ModelLike | None = None, placement: ReplicaPlan | str | Path | None = None
+) -> list[Trace | Loads]:
+    """`model` and `placement` help to decode the dumps that need them: see `read_workload`."""
+    given = [inputs] if isinstance(inputs, Trace | Loads | str | Path) else inputs
+    if not given:
+        raise InputError("at least one trace or file of loads is needed")
+    model = find_model(model, [])
+    return [each if isinstance(each, Trace | Loads) else read_workload(each, model, placement) for each in given]
+
+
+def source_of(workload: Trace | Loads) -> Source:
+    """What a plan remembers of an input."""
+    size = workload.num_tokens if isinstance(workload, Trace) else int(workload.counts.sum())
+    return Source(Path(workload.name).name, workload.digest(), size)
+
+
+def find_model(model: ModelLike | None, traces: Sequence[Trace | Loads]) -> Model | None:
     """The model given, or else the one that the traces were recorded from."""
     if model is not None:
         return model if isinstance(model, Model) else read_model(model)
@@ -35,7 +57,7 @@ def find_model(model: ModelLike | None, traces: Sequence[Trace]) -> Model | None
     return next(iter(named), None)
 
 
-def require_model(model: ModelLike | None, traces: Sequence[Trace]) -> Model:
+def require_model(model: ModelLike | None, traces: Sequence[Trace | Loads]) -> Model:
     if (found := find_model(model, traces)) is None:
         raise InputError(
             f"{traces[0].name} does not name its model. Give --model a preset such as mixtral-8x7b, or a config.json"
@@ -48,14 +70,14 @@ def load_hardware(hardware: HardwareLike | None) -> Hardware:
     return hardware if isinstance(hardware, Hardware) else read_hardware(hardware or "paper-5-50")
 
 
-def workload_weights(options: Options, traces: Sequence[Trace]) -> tuple[float, ...]:
+def workload_weights(options: Options | ReplicaOptions, traces: Sequence[Trace | Loads]) -> tuple[float, ...]:
     weights = options.weights or (1.0,) * len(traces)
     if len(weights) != len(traces):
         raise InputError(f"--weights has {len(weights)} values for {len(traces)} inputs. Give one for each")
     return weights
 
 
-def chosen_layers(options: Options, available: Sequence[int], owner: str) -> tuple[int, ...]:
+def chosen_layers(options: Options | ReplicaOptions, available: Sequence[int], owner: str) -> tuple[int, ...]:
     """The layers that `--layers` picks from those `available` in `owner`: all by default."""
     if stray := sorted(set(options.layers or ()) - set(available)):
         raise InputError(

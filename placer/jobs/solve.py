@@ -2,17 +2,24 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 from ..core.choices import Strategy
 from ..core.errors import InputError
 from ..core.options import Options
 from ..core.parallel import Progress, Workers
-from ..core.plan import Plan, Source
-from ..cost.split import Split
+from ..core.plan import Plan
 from ..solve.layouts import Layout
 from ..solve.pipeline import Found, find_candidates
-from .inputs import HardwareLike, ModelLike, Traces, chosen_layers, load_hardware, load_traces, require_model
+from .inputs import (
+    HardwareLike,
+    Inputs,
+    ModelLike,
+    chosen_layers,
+    load_hardware,
+    load_workloads,
+    require_model,
+    source_of,
+)
 from .study import Evaluation, Study
 
 
@@ -25,7 +32,7 @@ class Solution:
 
 
 def solve(
-    traces: Traces,
+    traces: Inputs,
     model: ModelLike | None = None,
     hardware: HardwareLike | None = None,
     options: Options | None = None,
@@ -37,17 +44,16 @@ def solve(
 
     `model` may be left out if the traces name it. The result does not depend on `jobs`, the number of threads.
     """
-    options, workers, loaded = options or Options(), Workers(jobs, on_progress), load_traces(traces)
+    options, workers, loaded = options or Options(), Workers(jobs, on_progress), load_workloads(traces, model)
     model = require_model(model, loaded)
     layers = chosen_layers(options, model.moe_layers, model.name)
-    study = Study(loaded, [Split.of(trace) for trace in loaded], layers, model, load_hardware(hardware), options)
+    study = Study(loaded, [True] * len(loaded), layers, model, load_hardware(hardware), options)
     with workers.one_thread_each():
         found = find_candidates(study.problem, workers, options.strategy, study.validation())
         chosen = _choose(found, study)
         placement = {layer: found.layers[layer].shards[kind] for layer, kind in chosen.items()}
-        evaluation = study.compare(placement, found, workers, [True] * len(loaded), found.stages())
-    sources = tuple(Source(Path(trace.name).name, trace.digest(), trace.num_tokens) for trace in loaded)
-    plan = Plan(placement, model, study.hardware, options, sources)
+        evaluation = study.compare(placement, found, workers, found.stages())
+    plan = Plan(placement, model, study.hardware, options, tuple(map(source_of, loaded)))
     return Solution(plan, evaluation, chosen, next(iter(found.layouts), None))
 
 

@@ -1,13 +1,15 @@
 """What `solve` and `evaluate` share: tokens split three ways, and timing placements on the test part."""
 
 from collections.abc import Mapping, Sequence
-from typing import Literal
+from dataclasses import dataclass
 
 import numpy as np
 from msgspec import Struct
 
-from ..core.arrays import Floats
+from ..core.arrays import Floats, Ints
+from ..core.choices import Basis
 from ..core.hardware import Hardware
+from ..core.loads import Loads
 from ..core.model import Model
 from ..core.options import Options
 from ..core.parallel import Workers
@@ -16,6 +18,7 @@ from ..core.trace import Trace
 from ..cost.batches import Draw, Workload
 from ..cost.prices import Prices
 from ..cost.split import Split
+from ..cost.stand_in import stand_in
 from ..cost.timing import Timer, Timing
 from ..solve.memory import layer_budgets, node_limit_bytes
 from ..solve.pipeline import Found
@@ -49,12 +52,13 @@ class Row(Struct, frozen=True):
 
 
 class Tokens(Struct, frozen=True):
-    """What one workload's figures rest on."""
+    """What one workload's figures rest on. Tokens are `generated` for loads, where co-activation is unknown."""
 
     name: str
     total: int
     scored: int
-    basis: Literal["held-out", "unseen", "in-sample"]
+    basis: Basis
+    generated: bool
 
 
 class Evaluation(Struct, frozen=True):
@@ -73,29 +77,55 @@ class Evaluation(Struct, frozen=True):
     stages: list[Row]
 
 
+@dataclass(frozen=True)
+class _Input:
+    trace: Trace
+    split: Split
+    tokens: Tokens
+
+    @classmethod
+    def of(cls, workload: Trace | Loads, fitted: bool) -> "_Input":
+        generated = isinstance(workload, Loads)
+        assert workload.model is not None
+        trace = stand_in(workload, workload.model.top_k) if isinstance(workload, Loads) else workload
+        split = Split.of(trace) if fitted else Split.whole(trace)
+        # Tokens generated from the same counts are no fresh evidence, wherever they fall.
+        in_sample = split.in_sample or (generated and not split.by_sequence)
+        basis: Basis = "unseen" if not fitted else "in-sample" if in_sample else "held-out"
+        return cls(trace, split, Tokens(trace.name, trace.num_tokens, len(split.test), basis, generated))
+
+    def workload(self, part: str, weight: float) -> Workload:
+        tokens: Ints = getattr(self.split, part)
+        if self.trace.step_ids is None:
+            return Workload(self.trace, tokens, weight)
+        return Workload(self.trace, tokens[np.argsort(self.trace.step_ids[tokens], kind="stable")], weight, True)
+
+
 class Study:
     """Checked inputs for some layers of a model on some hardware."""
 
     def __init__(
-        self, traces: Sequence[Trace], splits: Sequence[Split], layers: Sequence[int],
+        self, workloads: Sequence[Trace | Loads], fitted: Sequence[bool], layers: Sequence[int],
         model: Model, hardware: Hardware, options: Options,
     ) -> None:  # fmt: skip
-        self.model, self.hardware, self.options, self._splits = model, hardware, options, splits
-        self._traces = [trace.for_model(model, layers) for trace in traces]
-        self._weights = workload_weights(options, traces)
+        """`fitted` tells which workloads shape the plan. Those are split, and the others are scored whole."""
+        self.model, self.hardware, self.options = model, hardware, options
+        self._weights = workload_weights(options, workloads)
+        self._inputs = [
+            _Input.of(each.for_model(model, layers), seen) for each, seen in zip(workloads, fitted, strict=True)
+        ]
         self.prices = prices = Prices.of(model, hardware, options.accounting)
         budgets = layer_budgets(model, hardware, options.memory_cap, len(layers), prices)
         self.problem = Problem(self._workloads("fit"), layers, prices, budgets, options)
         # Batches on large networks are dear to simulate, and vary less.
         count = min(_TEST_TOKENS // options.batch // max(1, prices.num_nodes // 256), 256)
         self._test = Draw.of(
-            self._workloads("test"), max(count, 4, 2 * len(traces)), options.batch, prices.num_nodes,
+            self._workloads("test"), max(count, 4, 2 * len(workloads)), options.batch, prices.num_nodes,
             np.random.default_rng([options.seed, 3]), options.phase,
         )  # fmt: skip
 
     def _workloads(self, part: str) -> list[Workload]:
-        parts = zip(self._traces, self._splits, self._weights, strict=True)
-        return [Workload(trace, getattr(split, part), weight) for trace, split, weight in parts]
+        return [each.workload(part, weight) for each, weight in zip(self._inputs, self._weights, strict=True)]
 
     def validation(self) -> Draw:
         return self.problem.draw_to_choose(self._workloads("validation"), np.random.default_rng([self.options.seed, 2]))
@@ -111,10 +141,9 @@ class Study:
         return self.fullest_node_bytes(placement) <= limit
 
     def compare(
-        self, plan: Placement, found: Found, workers: Workers, fitted: Sequence[bool],
-        stages: Mapping[str, Placement] | None = None,
-    ) -> Evaluation:  # fmt: skip
-        """Simulate everything on the test tokens. `fitted` tells which traces shaped the plan."""
+        self, plan: Placement, found: Found, workers: Workers, stages: Mapping[str, Placement] | None = None
+    ) -> Evaluation:
+        """Simulate everything on the test tokens."""
         stages = stages or {}
         placements: dict[str, Placement] = {kind: found.placement(kind) for kind in found.labels}
         placements |= {"plan": plan, **stages}
@@ -133,7 +162,7 @@ class Study:
 
         return Evaluation(
             self.model, self.hardware, self.options, self.prices.meeting, self.prices.reduction, len(plan_us),
-            [_tokens(*each) for each in zip(self._traces, self._splits, fitted, strict=True)],
+            [each.tokens for each in self._inputs],
             row("plan", "Plan"), [row(kind, label) for kind, label in found.labels.items()],
             row("floor", "Floor"), [row(stage, stage) for stage in stages],
         )  # fmt: skip
@@ -164,8 +193,3 @@ class Study:
             },
             total_us_by_workload=(np.bincount(workload, total_us) / np.bincount(workload)).tolist(),
         )
-
-
-def _tokens(trace: Trace, split: Split, fitted: bool) -> Tokens:
-    basis: Literal["held-out", "unseen", "in-sample"] = "in-sample" if split.in_sample else "held-out"
-    return Tokens(trace.name, trace.num_tokens, len(split.test), basis if fitted else "unseen")
