@@ -12,71 +12,14 @@ from placer.core.errors import InputError
 from placer.formats.models import read_model
 from placer_cli.record import command
 
+from .models import DEEPSEEK, EXPERTS, FAMILIES, GRANITE, GROUPS, TOP_K, VOCABULARY, save_tiny_model
+
 pytestmark = pytest.mark.extras
 
 SAMPLES = Path(__file__).parents[2] / "data" / "samples"
-GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
 
-# The tokenizer has one token for each word and starts every sequence with <s>.
-VOCABULARY = ["<s>", *"abcdefghijklmnopqrstuvwxyz"]
 TEXT = "\n\nt h e q u i c k\nb r o w n\n \n\nf o x\n\nj u m p s o v e r\n"
 SEQUENCES = [[0, *map(VOCABULARY.index, letters)] for letters in ("thequickbrown", "fox", "jumpsover")]
-
-EXPERTS, TOP_K, GROUPS = 16, 4, 4
-SIZES = {
-    "vocab_size": len(VOCABULARY),
-    "hidden_size": 32,
-    "intermediate_size": 16,
-    "num_hidden_layers": 4,
-    "num_attention_heads": 2,
-    "num_key_value_heads": 2,
-    "num_experts_per_tok": TOP_K,
-    "initializer_range": 0.2,
-    "bos_token_id": 0,
-    "eos_token_id": 0,
-}
-DEEPSEEK = {
-    "n_routed_experts": EXPERTS,
-    "moe_intermediate_size": 8,
-    "first_k_dense_replace": 1,
-    "n_group": GROUPS,
-    "topk_group": 2,
-    "kv_lora_rank": 8,
-    "q_lora_rank": 8,
-    "qk_rope_head_dim": 8,
-    "qk_nope_head_dim": 8,
-    "v_head_dim": 8,
-}
-# For each family: its own settings, its MoE layers, and where a decoder layer keeps its router.
-FAMILIES = {
-    "mixtral": ({"num_local_experts": EXPERTS}, (0, 1, 2, 3), "mlp.gate"),
-    "qwen3_moe": (
-        {"num_experts": EXPERTS, "moe_intermediate_size": 8, "mlp_only_layers": [2]},
-        (0, 1, 3),
-        "mlp.gate",
-    ),
-    "deepseek_v3": (DEEPSEEK, (1, 2, 3), "mlp.gate"),
-    "gpt_oss": ({"num_local_experts": EXPERTS, "head_dim": 16}, (0, 1, 2, 3), "mlp.router"),
-    "granitemoe": ({"num_local_experts": EXPERTS}, (0, 1, 2, 3), "block_sparse_moe.router"),
-}
-
-
-def save_tiny_model(folder, family, settings):
-    import torch
-    from tokenizers import Tokenizer, models, pre_tokenizers, processors
-    from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
-
-    torch.manual_seed(0)
-    network = AutoModelForCausalLM.from_config(AutoConfig.for_model(family, **SIZES, **settings)).eval()
-    for key, tensor in network.state_dict().items():
-        if key.endswith(("e_score_correction_bias", "router.bias")):
-            tensor.normal_(std=0.2)  # At zero, a recorder that ignored them would pass.
-    network.save_pretrained(folder)
-    words = Tokenizer(models.WordLevel({word: index for index, word in enumerate(VOCABULARY)}))
-    words.pre_tokenizer = pre_tokenizers.Whitespace()
-    words.post_processor = processors.TemplateProcessing(single="<s> $A", special_tokens=[("<s>", 0)])
-    PreTrainedTokenizerFast(tokenizer_object=words, bos_token="<s>").save_pretrained(folder)
-    return network
 
 
 @pytest.fixture(scope="module")
