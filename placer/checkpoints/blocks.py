@@ -10,10 +10,11 @@ from .folder import Checkpoint
 from .tensor_files import StoredTensor
 
 _IN_LAYER = re.compile(r"(?P<stack>(?:.+?\.)??layers)\.(?P<layer>\d+)\.(?P<module>[^.]+)\.?(?P<part>.*)")
+_NUMBERED = re.compile(r"\.\d+\.")
 _MTP = re.compile(r"mtp|nextn")
 _OF_ONE_EXPERT = re.compile(r"experts\.(0|[1-9]\d*)\.(.+)")
 _STACKED = re.compile(r"experts\.(.+)|((?:input|output)_linear\..+)")
-_ROUTER = re.compile(r"(?:gate|router)\.(?:layer\.|wg\.)?([^.]+)|(e_score_correction_bias|expert_bias)")
+_ROUTER = re.compile(r"(?:gate|router)\.(?:layer\.|wg\.|gate\.)?([^.]+)|(e_score_correction_bias|expert_bias)")
 _SHARED = re.compile(r"shared_(?:experts?|expert_gate|mlp)(?:\..+)?")
 _HINTS_AT_ROUTING = re.compile(r"(?!.*(?:shared|norm)).*(?:expert|router|moe).*")
 
@@ -35,6 +36,15 @@ def find_blocks(checkpoint: Checkpoint, layers: Iterable[int]) -> dict[int, Bloc
         if (match := _IN_LAYER.fullmatch(name)) and not _MTP.search(match["stack"]):
             by_layer[int(match["layer"])].append(match)
     return {layer: _block(checkpoint, layer, by_layer[layer]) for layer in layers}
+
+
+def stray_tensors(checkpoint: Checkpoint) -> list[StoredTensor]:
+    """Tensors that are named for experts or routing but belong to no numbered layer, so may serve all layers."""
+    return [
+        tensor
+        for name, tensor in checkpoint.tensors.items()
+        if not _NUMBERED.search(name) and not _MTP.search(name) and _HINTS_AT_ROUTING.fullmatch(name)
+    ]
 
 
 def _block(checkpoint: Checkpoint, layer: int, names: list[re.Match[str]]) -> Block:

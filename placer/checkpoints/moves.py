@@ -53,7 +53,7 @@ class Move:
 def block_moves(block: Block, old_ids: Ints) -> dict[str, Move]:
     """By tensor name, what changes when expert `old_ids[j]` [experts] becomes expert `j`."""
     if block.unknown:
-        raise _not_understood(block.unknown[0])
+        raise not_understood(block.unknown[0])
     if not block.router.keys() & {"weight", "weight_packed", "qweight"}:
         example = next(iter((block.stacked or block.separate[0]).values()))
         raise InputError(f"there is no router weight beside {example.name}. Use a complete checkpoint")
@@ -90,7 +90,7 @@ def _router_move(part: str, tensor: StoredTensor, old_ids: Ints) -> Move:
             f"{tensor.name} has {tensor.shape[0]} rows for {len(old_ids)} experts: a block of router rows shares "
             "each value, so the rows cannot be moved apart. Use a checkpoint whose routers are not quantised"
         )
-    raise _not_understood(tensor)
+    raise not_understood(tensor)
 
 
 def _stacked_move(part: str, tensor: StoredTensor, old_ids: Ints) -> Move:
@@ -98,7 +98,7 @@ def _stacked_move(part: str, tensor: StoredTensor, old_ids: Ints) -> Move:
         return Move(tensor, rows=old_ids)
     if _is_one_for_all(part, tensor):
         return Move(tensor)
-    raise _not_understood(tensor)
+    raise not_understood(tensor)
 
 
 def _has_a_row_each(tensor: StoredTensor, num_experts: int) -> bool:
@@ -110,7 +110,7 @@ def _is_one_for_all(part: str, tensor: StoredTensor) -> bool:
     return prod(tensor.shape) == 1 and bool(_ONE_FOR_ALL.fullmatch(part))
 
 
-def _not_understood(tensor: StoredTensor) -> InputError:
+def not_understood(tensor: StoredTensor) -> InputError:
     return InputError(
         f"cannot tell how {tensor.name} ({tensor.dtype} {list(tensor.shape)}) depends on expert ids, and leaving it "
         "could break the model. Use a layout listed in docs/permute.md, or a placement file from `placer export`"

@@ -14,11 +14,11 @@ from ..core.plan import Plan
 from ..core.replicas import ReplicaPlan
 from ..formats.files import blame
 from ..formats.plans import read_plan
-from .blocks import find_blocks
+from .blocks import find_blocks, stray_tensors
 from .companions import sort_companions
 from .folder import CONFIG, Checkpoint, read_checkpoint
 from .history import HISTORY, extended_history
-from .moves import Move, block_moves
+from .moves import Move, block_moves, not_understood
 from .new_folder import new_folder
 from .renumbering import old_ids_by_layer
 from .tensor_files import TensorFile, encode_header, opened
@@ -99,6 +99,8 @@ def _moves(source: Checkpoint, old_ids: Mapping[int, Ints]) -> dict[str, Move]:
     """A move for every tensor, so that all refusals come before anything is written."""
     moves = {name: Move(tensor) for name, tensor in source.tensors.items()}
     with blame(source.folder):
+        if strays := stray_tensors(source):
+            raise not_understood(strays[0])
         for layer, block in find_blocks(source, old_ids).items():
             moves |= block_moves(block, old_ids[layer].ravel())
     return moves

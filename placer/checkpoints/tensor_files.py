@@ -61,7 +61,8 @@ def read_header(path: Path) -> TensorFile:
         if start > min(file_bytes, _MAX_HEADER_BYTES):
             raise InputError("it is not a safetensors file. Download it again; in a Git clone, run `git lfs pull`")
         fields = decode_json(file.read(start - _LENGTH_BYTES), dict[str, msgspec.Raw])
-        metadata = decode_json(fields.pop(_METADATA), dict[str, str]) if _METADATA in fields else None
+        stored = bytes(fields.pop(_METADATA, b"null"))  # Some writers spell out the null.
+        metadata = None if stored == b"null" else decode_json(stored, dict[str, str])
         entries = {name: decode_json(text, _Entry) for name, text in fields.items()}
         tensors, end = [], 0
         for name, entry in sorted(entries.items(), key=lambda item: item[1].data_offsets):

@@ -1,4 +1,6 @@
-"""Tiny random Transformers models of five families, and the name of a small real one."""
+"""Tiny random Transformers models, and a small real one."""
+
+from pathlib import Path
 
 GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
 
@@ -43,6 +45,16 @@ FAMILIES = {
     "granitemoe": ({"num_local_experts": EXPERTS}, (0, 1, 2, 3), "block_sparse_moe.router"),
 }
 
+# The settings of every family whose checkpoints the docs list.
+SHARED = {"num_experts": EXPERTS, "moe_intermediate_size": 8, "shared_expert_intermediate_size": 8}
+LAYOUTS = {family: settings for family, (settings, _, _) in FAMILIES.items()} | {
+    "deepseek_v2": DEEPSEEK | {"topk_method": "group_limited_greedy"},
+    "glm4_moe": DEEPSEEK,
+    "olmoe": {"num_experts": EXPERTS},
+    "qwen2_moe": SHARED,
+    "qwen3_5_moe_text": SHARED | {"head_dim": 16, "linear_key_head_dim": 8, "linear_value_head_dim": 8},
+}
+
 
 def save_tiny_model(folder, family, settings, **saving):
     import torch
@@ -66,3 +78,11 @@ def granite_folder():
     from huggingface_hub import snapshot_download
 
     return snapshot_download(GRANITE)
+
+
+def granite_tokens(folder):
+    """The first 128 tokens of the sample's text, [1, 128]."""
+    from transformers import AutoTokenizer
+
+    text = (Path(__file__).parents[2] / "data" / "samples" / "granite.txt").read_text(encoding="utf-8")
+    return AutoTokenizer.from_pretrained(folder)(text[:2000], return_tensors="pt").input_ids[:, :128]

@@ -1,5 +1,6 @@
 """Permuting, byte by byte, on checkpoints small enough to write out. Nothing here needs torch."""
 
+import errno
 import json
 import os
 import shutil
@@ -95,6 +96,7 @@ def assert_refused(tmp_path, message, plan=PLAN, output="out", **options):
         "gate.e_score_correction_bias",
         "gate.weight_scale",
         "router.bias",
+        "router.gate.bias",
         "e_score_correction_bias",
         "experts.gate_up_proj_bias",
         "experts.gate_up_proj_scales",
@@ -131,6 +133,13 @@ def test_bitsandbytes_states_of_different_lengths_move(tmp_path):
     assert permuted(tmp_path, STACKED | states([1, 2, 3, 4])).items() >= states([3, 1, 4, 2]).items()
 
 
+def test_null_metadata_is_no_metadata(tmp_path):
+    path = save(tmp_path / "in", STACKED) / "model.safetensors"
+    path.write_bytes(path.read_bytes().replace(b'{"format": "pt"}', b"null".center(16)))
+    placer.permute(tmp_path / "in", PLAN, tmp_path / "out")
+    assert (tmp_path / "out" / "model.safetensors").read_bytes().endswith(2 * b"ccaaddbb")
+
+
 def test_a_table_of_expert_ids_gets_the_new_ids(tmp_path):
     def table(ids):
         return {f"{MLP}gate.tid2eid": ("I64", [2, 2], np.array(ids, "<i8").tobytes())}
@@ -147,6 +156,8 @@ def test_what_does_not_depend_on_the_renumbered_ids_stays(tmp_path):
         "model.layers.0.mlp.gate_proj.weight": ROWS,
         "model.layers.1.self_attn.q_proj.weight": ROWS,
         "model.visual.layers.1.mlp.fc1.weight": ROWS,
+        "model.visual.blocks.1.mlp.router.weight": ROWS,
+        "mtp.router.weight": ROWS,
         "lm_head.weight": ROWS,
     }
     # A layer that is not in the plan, DeepSeek's MTP layer, and Qwen3.5's.
@@ -257,6 +268,7 @@ def test_a_plan_that_cannot_be_applied_is_refused(tmp_path, plan, config, messag
         (STACKED | {f"{MLP}gate.lora_B.weight": ROWS}, "cannot tell how .*lora_B"),
         (STACKED | {f"{MLP}coefficient.weight": ROWS}, "cannot tell how .*coefficient"),
         (STACKED | {"model.layers.1.router.per_expert_scale": ROWS}, "cannot tell how .*per_expert_scale"),
+        (STACKED | {"model.expert_bias": ROWS}, "cannot tell how model.expert_bias"),
         (STACKED | {f"{MLP}experts.w1": ("U8", [8], b"aabbccdd")}, "cannot tell how .*experts.w1"),
         (STACKED | {f"{MLP}experts.w1": ("F4", [4, 1], b"ab")}, "cannot tell how .*experts.w1"),
         (STACKED | {f"{MLP}gate.tid2eid": ("I16", [1, 1], b"\4\0")}, "not expert ids"),
@@ -328,6 +340,16 @@ def test_an_interrupted_run_leaves_nothing(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         placer.permute(save(tmp_path / "in", STACKED), PLAN, tmp_path / "out", on_progress=interrupt)
     assert [path.name for path in tmp_path.iterdir()] == ["in"]
+
+
+def test_a_write_that_fails_midway_leaves_nothing(tmp_path, monkeypatch):
+    def fill_the_disk(_):
+        if list(tmp_path.glob("out*/model-1.safetensors")):
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    save(tmp_path / "in", STACKED, {"lm_head": ROWS})
+    monkeypatch.setattr(os, "fsync", fill_the_disk)
+    assert_refused(tmp_path, "out: cannot write it: No space left")
 
 
 def test_the_command_reports_what_it_did(tmp_path, monkeypatch):

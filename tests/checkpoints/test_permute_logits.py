@@ -1,7 +1,6 @@
 """Transformers computes the same logits from a permuted checkpoint, and others if the routers stay behind."""
 
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,7 +9,7 @@ import placer
 from placer.checkpoints import renumbering
 from placer.core.replicas import ReplicaPlan
 
-from .models import EXPERTS, FAMILIES, GROUPS, granite_folder, save_tiny_model
+from .models import EXPERTS, GROUPS, LAYOUTS, granite_folder, granite_tokens, save_tiny_model
 
 pytestmark = pytest.mark.extras
 
@@ -58,11 +57,11 @@ def tiny_tokens():
 
 
 @pytest.mark.parametrize("as_published", [True, False], ids=["published names", "in-memory names"])
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", LAYOUTS)
 def test_a_tiny_model_keeps_its_logits(tmp_path, family, as_published):
     source, output = tmp_path / "source", tmp_path / "output"
-    save_tiny_model(source, family, FAMILIES[family][0], max_shard_size="40KB", save_original_format=as_published)
-    plan = shuffled_plan(placer.read_model(source), GROUPS if family == "deepseek_v3" else 1)
+    save_tiny_model(source, family, LAYOUTS[family], max_shard_size="40KB", save_original_format=as_published)
+    plan = shuffled_plan(placer.read_model(source), GROUPS if "n_group" in LAYOUTS[family] else 1)
     placer.permute(source, plan, output)
     difference, control = logit_differences(source, output, tiny_tokens())
     assert difference < 1e-4
@@ -71,7 +70,7 @@ def test_a_tiny_model_keeps_its_logits(tmp_path, family, as_published):
 
 def test_the_renumbering_that_is_refused_for_its_groups_would_change_the_logits(tmp_path, monkeypatch):
     source, output = tmp_path / "source", tmp_path / "output"
-    save_tiny_model(source, "deepseek_v3", FAMILIES["deepseek_v3"][0])
+    save_tiny_model(source, "deepseek_v3", LAYOUTS["deepseek_v3"])
     plan = ReplicaPlan({1: np.arange(EXPERTS).reshape(GROUPS, -1).T})
     with pytest.raises(placer.InputError, match="routing groups"):
         placer.permute(source, plan, output)
@@ -81,14 +80,10 @@ def test_the_renumbering_that_is_refused_for_its_groups_would_change_the_logits(
 
 
 def test_the_real_granite_keeps_its_logits(tmp_path):
-    from transformers import AutoTokenizer
-
     source, output = granite_folder(), tmp_path / "granite"
-    text = (Path(__file__).parents[2] / "data" / "samples" / "granite.txt").read_text(encoding="utf-8")
     try:
         placer.permute(source, shuffled_plan(placer.read_model(source)), output)
-        token_ids = AutoTokenizer.from_pretrained(output)(text[:2000], return_tensors="pt").input_ids[:, :128]
-        difference, control = logit_differences(source, output, token_ids)
+        difference, control = logit_differences(source, output, granite_tokens(output))
     finally:
         shutil.rmtree(output, ignore_errors=True)  # pytest would keep these 2.7 GB.
     assert difference < 1e-3

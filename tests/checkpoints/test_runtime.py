@@ -12,7 +12,7 @@ import placer
 from placer.core.replicas import ReplicaPlan
 from placer.core.shards import Shards
 
-from .models import EXPERTS, FAMILIES, granite_folder, save_tiny_model
+from .models import EXPERTS, LAYOUTS, granite_folder, granite_tokens, save_tiny_model
 
 pytestmark = pytest.mark.extras
 
@@ -91,7 +91,7 @@ def tiny(tmp_path_factory):
     import torch
 
     folder, cases = tmp_path_factory.mktemp("runtime"), {}
-    for family, (settings, _, _) in FAMILIES.items():
+    for family, settings in LAYOUTS.items():
         network = save_tiny_model(folder / family, family, settings, max_shard_size="40KB")
         plan = saved_plan(folder / f"{family}.json", scattered_shards(placer.read_model(folder / family).width))
         case = unsplit_case(network, LAYER, torch.randint(27, (1, TOKENS)))
@@ -99,9 +99,9 @@ def tiny(tmp_path_factory):
             cases[family, meeting] = case | {"checkpoint": str(folder / family), "plan": plan, "meeting": meeting}
     base, shards = cases["mixtral", "leader"], scattered_shards(16)
     all_on_node_2 = Shards(shards.expert, np.full_like(shards.node, 2), shards.start, shards.stop)
-    save_tiny_model(folder / "stacked", "mixtral", FAMILIES["mixtral"][0], save_original_format=False)
-    save_tiny_model(folder / "gelu", "mixtral", FAMILIES["mixtral"][0] | {"hidden_act": "gelu"})
-    network = save_tiny_model(folder / "fp8", "mixtral", FAMILIES["mixtral"][0])
+    save_tiny_model(folder / "stacked", "mixtral", LAYOUTS["mixtral"], save_original_format=False)
+    save_tiny_model(folder / "gelu", "mixtral", LAYOUTS["mixtral"] | {"hidden_act": "gelu"})
+    network = save_tiny_model(folder / "fp8", "mixtral", LAYOUTS["mixtral"])
     network.to(torch.float8_e4m3fn).save_pretrained(folder / "fp8")
     placer.write_plan(ReplicaPlan({LAYER: np.arange(EXPERTS).reshape(4, 4)}), folder / "replicas.json")
     leader_hardware = placer.Hardware(topology="mesh:2x2", meeting="leader")
@@ -122,14 +122,14 @@ def tiny(tmp_path_factory):
 
 @pytest.mark.parametrize(
     "name",
-    [*((family, meeting) for family in FAMILIES for meeting in MEETINGS), "stacked", "random picks", "idle nodes"],
+    [*((family, meeting) for family in LAYOUTS for meeting in MEETINGS), "stacked", "random picks", "idle nodes"],
     ids=str,
 )
 def test_split_experts_give_the_unsplit_output(tiny, name):
     assert relative_error(*tiny[name]) < 1e-5
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", LAYOUTS)
 def test_a_node_keeps_only_its_own_columns(tiny, family):
     case, results = tiny[family, "home"]
     columns = placer.read_plan(case["plan"]).layers[LAYER].columns(NODES).sum(axis=0)
@@ -167,7 +167,7 @@ def test_what_it_cannot_run_is_refused_on_every_node(tiny, name, message):
 
 def test_a_solved_plan_gives_the_output_of_a_real_granite_layer(tmp_path):
     import torch
-    from transformers import AutoModelForCausalLM, AutoTokenizer
+    from transformers import AutoModelForCausalLM
 
     options = placer.Options(layers=(GRANITE_LAYER,))
     plan = placer.solve("sample", hardware=placer.Hardware(topology="mesh:2x2"), options=options).plan
@@ -175,10 +175,8 @@ def test_a_solved_plan_gives_the_output_of_a_real_granite_layer(tmp_path):
     assert num_split > 0
     placer.write_plan(plan, tmp_path / "plan.json")
     folder = granite_folder()
-    text = (Path(__file__).parents[2] / "data" / "samples" / "granite.txt").read_text(encoding="utf-8")
-    token_ids = AutoTokenizer.from_pretrained(folder)(text[:2000], return_tensors="pt").input_ids[:, :128]
     network = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, num_hidden_layers=GRANITE_LAYER + 1)
-    case = unsplit_case(network, GRANITE_LAYER, token_ids)
+    case = unsplit_case(network, GRANITE_LAYER, granite_tokens(folder))
     case |= {"checkpoint": folder, "plan": str(tmp_path / "plan.json"), "dtype": torch.float32}
     del network
     done = run_cases(tmp_path, {meeting: case | {"meeting": meeting} for meeting in MEETINGS})
@@ -186,3 +184,7 @@ def test_a_solved_plan_gives_the_output_of_a_real_granite_layer(tmp_path):
         error = relative_error(*done[meeting])
         print(f"{meeting}: {num_split} experts split, largest difference {error:.1e} of the largest output")
         assert error < 1e-5
+    # A column is 1,024 float32 values in each of three matrices, and the layer has 32 experts of 512 columns.
+    held = [result["held_bytes"] for result in done["home"][1]]
+    assert held == (plan.layers[GRANITE_LAYER].columns(NODES).sum(axis=0) * 3 * 1024 * 4).tolist()
+    assert sum(held) == 32 * 512 * 3 * 1024 * 4
