@@ -47,7 +47,7 @@ class Move:
         ids = np.frombuffer(chunk, _ID_DTYPES[self.source.dtype])
         if ids.min() < 0 or ids.max() >= len(new_ids):
             raise InputError(f"{self.source.name} has values that are not expert ids. Download the file again")
-        return new_ids[ids].astype(ids.dtype).tobytes()
+        return np.asarray(new_ids[ids], ids.dtype).tobytes()
 
 
 def block_moves(block: Block, old_ids: Ints) -> dict[str, Move]:

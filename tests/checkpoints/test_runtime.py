@@ -19,6 +19,7 @@ pytestmark = pytest.mark.extras
 NODES, LAYER, TOKENS = 4, 1, 40
 MEETINGS = ("home", "leader")
 GRANITE_LAYER = 12
+BANDWIDTHS = (50, 1)  # GB/s. Fast links make the solver split experts, and slow ones keep most of them whole.
 
 
 def run_cases(folder, cases):
@@ -165,26 +166,32 @@ def test_what_it_cannot_run_is_refused_on_every_node(tiny, name, message):
     assert all(message in result["error"] for result in tiny[name][1])
 
 
-def test_a_solved_plan_gives_the_output_of_a_real_granite_layer(tmp_path):
+@pytest.fixture(scope="module")
+def granite(tmp_path_factory):
     import torch
     from transformers import AutoModelForCausalLM
 
-    options = placer.Options(layers=(GRANITE_LAYER,))
-    plan = placer.solve("sample", hardware=placer.Hardware(topology="mesh:2x2"), options=options).plan
-    num_split = int(((plan.layers[GRANITE_LAYER].columns(NODES) > 0).sum(axis=1) > 1).sum())
-    assert num_split > 0
-    placer.write_plan(plan, tmp_path / "plan.json")
-    folder = granite_folder()
-    network = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, num_hidden_layers=GRANITE_LAYER + 1)
-    case = unsplit_case(network, GRANITE_LAYER, granite_tokens(folder))
-    case |= {"checkpoint": folder, "plan": str(tmp_path / "plan.json"), "dtype": torch.float32}
+    folder, checkpoint, cases = tmp_path_factory.mktemp("granite"), granite_folder(), {}
+    network = AutoModelForCausalLM.from_pretrained(checkpoint, dtype=torch.float32, num_hidden_layers=GRANITE_LAYER + 1)
+    case = unsplit_case(network, GRANITE_LAYER, granite_tokens(checkpoint))
     del network
-    done = run_cases(tmp_path, {meeting: case | {"meeting": meeting} for meeting in MEETINGS})
-    for meeting in MEETINGS:
-        error = relative_error(*done[meeting])
-        print(f"{meeting}: {num_split} experts split, largest difference {error:.1e} of the largest output")
-        assert error < 1e-5
-    # A column is 1,024 float32 values in each of three matrices, and the layer has 32 experts of 512 columns.
-    held = [result["held_bytes"] for result in done["home"][1]]
-    assert held == (plan.layers[GRANITE_LAYER].columns(NODES).sum(axis=0) * 3 * 1024 * 4).tolist()
-    assert sum(held) == 32 * 512 * 3 * 1024 * 4
+    for bandwidth in BANDWIDTHS:
+        hardware = placer.Hardware(topology="mesh:2x2", link_bandwidth=bandwidth)
+        solved = placer.solve("sample", hardware=hardware, options=placer.Options(layers=(GRANITE_LAYER,)))
+        placer.write_plan(solved.plan, plan := str(folder / f"{bandwidth}.json"))
+        settings = {"checkpoint": checkpoint, "plan": plan, "dtype": torch.float32}
+        cases |= {(bandwidth, meeting): case | settings | {"meeting": meeting} for meeting in MEETINGS}
+    return run_cases(folder, cases)
+
+
+@pytest.mark.parametrize("meeting", MEETINGS)
+@pytest.mark.parametrize("bandwidth", BANDWIDTHS)
+def test_a_solved_plan_gives_the_output_of_a_real_granite_layer(granite, bandwidth, meeting):
+    case, results = granite[bandwidth, meeting]
+    columns = placer.read_plan(case["plan"]).layers[GRANITE_LAYER].columns(NODES)
+    num_split, error = int(((columns > 0).sum(axis=1) > 1).sum()), relative_error(case, results)
+    print(f"{num_split} experts split, largest difference {error:.1e} of the largest output")
+    assert error < 1e-5
+    assert num_split > 0 or bandwidth == min(BANDWIDTHS)
+    # A column is 1,024 float32 values in each of three matrices.
+    assert [result["held_bytes"] for result in results] == (columns.sum(axis=0) * 3 * 1024 * 4).tolist()
