@@ -57,6 +57,11 @@ class Prices:
         return -(-self.width // self.tile)
 
     @property
+    def is_tiny(self) -> bool:
+        """So few tiles and nodes that single messages matter, and a search can afford to simulate them."""
+        return self.num_experts * self.num_tiles <= 24 and self.num_nodes <= 9
+
+    @property
     def round_trip_us(self) -> float:
         """What one message on the busiest link adds to a layer, out and back."""
         return self.dispatch_us + self.combine_us

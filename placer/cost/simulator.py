@@ -11,6 +11,7 @@ from .prices import Prices
 from .traffic import find_senders, meeting_nodes
 
 _FREE = -1
+_GOLDEN = 0.618034
 
 
 class _Events(NamedTuple):
@@ -66,6 +67,10 @@ def last_arrival_us(holds: Bools, experts: Ints, meeting: Ints, prices: Prices, 
     awaited = np.zeros((batch if merge else 0, network.next_link.shape[1]), np.int16)
     token, vertex, link, behind = np.empty((4, capacity), np.int32)
     finish_us = np.zeros(len(meeting))
+    if merge:
+        # A batch lists its tokens home by home. Sent in that order, they would use a few links at a time.
+        scattered = np.argsort(np.arange(batch) * _GOLDEN % 1)
+        experts, meeting = experts.take(scattered, axis=1), meeting.take(scattered, axis=1)
     _simulate(
         holds, experts, meeting, merge, np.zeros((batch, network.num_nodes), bool),
         _Events(delays, np.empty(ring), np.empty(ring, np.int32), ends[0], ends[1]),

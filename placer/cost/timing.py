@@ -40,8 +40,10 @@ class Timer:
     def estimate(self, shards: Shards) -> Timing:
         return self._time(shards, estimate_us)
 
-    def mean_estimate_us(self, shards: Shards) -> float:
-        return float(self.estimate(shards).total_us @ self.batches.weights)
+    def judge_us(self, shards: Shards) -> float:
+        """The mean time by which a search compares its results."""
+        timing = self.simulate(shards) if self.prices.is_tiny else self.estimate(shards)
+        return float(timing.total_us @ self.batches.weights)
 
     def floor(self) -> Timing:
         """Perfect balance and no traffic."""

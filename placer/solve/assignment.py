@@ -1,6 +1,8 @@
 """A placement while it is being searched: whole tiles in regions."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 
@@ -51,6 +53,21 @@ class Assignment:
                 room[chosen] -= 1
                 busy_us[chosen] += mean_us[expert]
         return Assignment.led_near(Regions.single_nodes(len(budget)), tiles, self.leaders)
+
+    def rearranged(self, places: Sequence[int] | Ints) -> "Assignment":
+        """With what each node holds moved to the node in `places` [nodes]. The regions must be single nodes."""
+        return Assignment(self.regions, self.tiles[:, np.argsort(places)], np.asarray(places)[self.leaders])
+
+    def neighbours(self) -> Iterator["Assignment"]:
+        """Every way to swap two nodes or to move one tile. The regions must be single nodes."""
+        nodes = np.arange(len(self.regions))
+        for first, second in combinations(nodes, 2):
+            yield self.rearranged(np.where(nodes == first, second, np.where(nodes == second, first, nodes)))
+        for expert, source in np.argwhere(self.tiles):
+            for target in nodes[nodes != source]:
+                tiles = self.tiles.copy()
+                tiles[expert, [source, target]] += (-1, 1)
+                yield Assignment.led_near(self.regions, tiles, self.leaders)
 
     def merged(self) -> "Assignment":
         """The same with regions that hold the same experts joined, which evens out their shares."""

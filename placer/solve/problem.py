@@ -55,8 +55,8 @@ class Layer:
         return self.prices.cut(on_nodes.tiles, on_nodes.leaders)
 
     def time_us(self, assignment: Assignment) -> float:
-        """The analytic model's mean time on the check batches."""
-        return self.check.mean_estimate_us(self.cut(self.on_nodes(assignment)))
+        """The mean time on the check batches."""
+        return self.check.judge_us(self.cut(self.on_nodes(assignment)))
 
     def fastest(self, assignments: Iterable[Assignment]) -> tuple[Assignment, float]:
         return min(((each, self.time_us(each)) for each in assignments), key=lambda pair: pair[1])

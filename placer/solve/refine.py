@@ -38,11 +38,14 @@ def refine(layer: Layer, starts: Sequence[Assignment], moves: int, deadline: Dea
     """Race the starts, then improve the winner in steps, each kept only if it helps on other batches."""
     best, best_us = layer.fastest(trial_run(layer, start, moves, deadline.share(0.1)) for start in starts)
 
-    def attempt(start: Assignment, schedule: Schedule, time_share: float) -> Assignment:
+    def consider(rival: Assignment) -> None:
         nonlocal best, best_us
-        result = layer.searcher.improve(start, schedule, deadline.share(time_share))
-        if result is not start and (result_us := layer.time_us(result)) < best_us:
-            best, best_us = result, result_us
+        if (rival_us := layer.time_us(rival)) < best_us:
+            best, best_us = rival, rival_us
+
+    def attempt(start: Assignment, schedule: Schedule, time_share: float) -> Assignment:
+        if (result := layer.searcher.improve(start, schedule, deadline.share(time_share))) is not start:
+            consider(result)
         return result
 
     attempt(best, _schedule(layer, 0.25 * moves, _HOT, _COLD), 0.4)
@@ -55,4 +58,10 @@ def refine(layer: Layer, starts: Sequence[Assignment], moves: int, deadline: Dea
         attempt(redrawn.merged(), _schedule(layer, 0.1 * moves, _WARM, _COLD), 0.4)
     polish = replace(_schedule(layer, 0.15 * moves, _WARM / 2, _COLD / 3), compute_squarings=8)
     attempt(layer.on_nodes(best), polish, 1.0)
+    # The simulator, which judges there, can tell placements apart that load the busiest link alike.
+    previous = None
+    while layer.prices.is_tiny and best is not previous and not deadline.passed:
+        previous = best
+        for neighbour in layer.on_nodes(best).neighbours():
+            consider(neighbour)
     return best

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -40,5 +41,5 @@ def test_totals_are_in_sample_and_steps_are_held_out(make_model):
     by_step, totals = (
         placer.solve(Loads(counts), model, hardware, options).evaluation for counts in (steps, steps.sum(0)[None])
     )
-    assert (by_step.workloads[0].basis, by_step.plan.compute_us) == ("held-out", 120)
+    assert (by_step.workloads[0].basis, by_step.plan.compute_us) == ("held-out", pytest.approx(120, rel=0.005))
     assert (totals.workloads[0].basis, totals.workloads[0].generated) == ("in-sample", True)

@@ -13,7 +13,7 @@ from skopt import Optimizer
 from skopt.space import Real
 from skopt.utils import cook_estimator
 
-from ...core.arrays import Floats, Ints
+from ...core.arrays import Floats
 from ...core.choices import Effort
 from ..assignment import Assignment, whole_tiles
 from ..packing import pack
@@ -94,8 +94,7 @@ def _balance_links(layer: Layer, logical: Assignment, num_mappings: int) -> Assi
     mappings, point = [], places.ravel().tolist()
     for _ in range(num_mappings):
         distance = (np.abs(np.reshape(point, (-1, 1, 2)) - places) * shape).sum(axis=2)
-        physical: Ints = linear_sum_assignment(distance)[1]
-        mapped = Assignment(logical.regions, logical.tiles[:, np.argsort(physical)], physical[logical.leaders])
+        mapped = logical.rearranged(linear_sum_assignment(distance)[1])
         mappings.append((layer.time_us(mapped), mapped))
         with warnings.catch_warnings(action="ignore"):
             optimizer.tell(point, mappings[-1][0])
