@@ -28,13 +28,17 @@ _LAYER = re.compile(r"(?:layer|l)?[\s_]*([0-9]{1,4})(?:[.,]0+)?", re.IGNORECASE)
 _LAYER_HEADER = re.compile(r"(?:(?:moe|decoder)?layers?(?:id|idx|index|experts?)?)?")
 _EXPERT_HEADER = re.compile(r"(?:experts?|e)?([0-9]{1,4})")
 _TOTAL = re.compile(r"(?:grand)?totals?|sum")
+_COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])")  # Spreadsheets' errors, such as #DIV/0!, are not comments.
 _GROUPED = re.compile(r"[0-9]{1,3}(?:[,'\s][0-9]{3})+(?:\.0+)?")
 
 
 @dataclass(frozen=True)
 class _Row:
     line: int
-    cells: list[str]
+    cells: list[str]  # Without the empty ones at the end.
+
+    def cell(self, column: int) -> str:
+        return self.cells[column] if column < len(self.cells) else ""
 
 
 def matches(source: Opened) -> bool:
@@ -45,11 +49,10 @@ def matches(source: Opened) -> bool:
         return False
     try:
         header, rows = _find_table(source.head.decode(errors="replace"))
-        names = _columns(header) if header else None
+        label = _columns(header)[0] if header else None
     except InputError:
         return False
-    labels = [row.cells[0] for row in rows]
-    return bool(rows) and not (names and names[0] and 2 * len(set(labels)) <= len(labels))
+    return bool(rows) and (label is None or 2 * len({row.cell(label) for row in rows}) > len(rows))
 
 
 def read(source: Opened, model: Model | None) -> Loads:
@@ -62,18 +65,18 @@ def read(source: Opened, model: Model | None) -> Loads:
         raise InputError(f"it has more than {MAX_LAYERS} rows. Give a row for each layer; a trace needs a header")
     width = len((header or rows[0]).cells)
     for row in rows:
-        if len(row.cells) != width:
+        if len(row.cells) > width:
             raise InputError(
                 f"line {row.line} has {len(row.cells)} cells, but line {(header or rows[0]).line} has {width}. "
-                "Give every expert a count, and quote cells that hold a separator"
+                "Give every row as many, and quote cells that hold a separator"
             )
-    labelled, columns = _columns(header) if header else _unnamed_columns(rows, model)
+    label, columns = _columns(header) if header else _unnamed_columns(rows, model)
     counts = np.array([[_count(row, column) for column in columns] for row in rows], np.int64)
     if not header and _is_grid(counts[:, :2]):
         raise InputError("it looks like a trace without a header. Add one, such as token,layer,expert_0,expert_1")
-    if not labelled:
+    if label is None:
         return Loads(counts[None], name=source.name)
-    layers = [_layer(row) for row in rows]
+    layers = [_layer(row, label) for row in rows]
     if len(set(layers)) < len(layers):
         raise InputError(f"layer {Counter(layers).most_common(1)[0][0]} has two rows. Add them up, or remove one")
     return Loads(counts[None, np.argsort(layers)], tuple(sorted(layers)), name=source.name)
@@ -137,7 +140,7 @@ def _split(text: str, separator: str) -> list[_Row]:
             cells = [cell.strip() for cell in cells]
             while cells and not cells[-1]:
                 cells.pop()
-            if cells and not cells[0].startswith("#"):
+            if cells and not _COMMENT.match(cells[0]):
                 rows.append(_Row(reader.line_num, cells))
             elif cells and not rows:  # NumPy writes its header as a comment.
                 with suppress(InputError):
@@ -148,23 +151,24 @@ def _split(text: str, separator: str) -> list[_Row]:
     return rows
 
 
-def _columns(header: _Row) -> tuple[bool, list[int]]:
-    """Whether the first column names the layers, and the column of each expert."""
+def _columns(header: _Row) -> tuple[int | None, list[int]]:
+    """The column that names the layers, if any, and the column of each expert."""
     keys = [_key(cell) for cell in header.cells]
-    labelled = _LAYER_HEADER.fullmatch(keys[0]) is not None
+    named = next((column for column, key in enumerate(keys) if key and _LAYER_HEADER.fullmatch(key)), None)
+    label = 0 if named is None and not keys[0] else named  # pandas leaves its index without a name.
     experts = []
-    for column, key in list(enumerate(keys))[labelled:]:
+    for column, key in enumerate(keys):
         if numbered := _EXPERT_HEADER.fullmatch(key):
             experts.append((int(numbered[1]), column))
-        elif not _TOTAL.fullmatch(key):
+        elif named is None and column != label and not _TOTAL.fullmatch(key):  # It could be a trace's token.
             raise InputError(f"line {header.line}: {header.cells[column]!r:.40} is not an expert's number. Remove it")
     numbers = sorted(number for number, _ in experts)
     if not numbers or numbers[0] > 1 or numbers != list(range(numbers[0], numbers[0] + len(numbers))):
         raise InputError(f"line {header.line}: number the experts' columns from 0 or 1, without gaps or repeats")
-    return labelled, [column for _, column in sorted(experts)]
+    return label, [column for _, column in sorted(experts)]
 
 
-def _unnamed_columns(rows: Sequence[_Row], model: Model | None) -> tuple[bool, list[int]]:
+def _unnamed_columns(rows: Sequence[_Row], model: Model | None) -> tuple[int | None, list[int]]:
     width, labels = len(rows[0].cells), [_LAYER.fullmatch(row.cells[0]) for row in rows]
     labelled = all(labels) and not _NUMBER.fullmatch(rows[0].cells[0])
     steps = np.diff([int(label[1]) for label in labels if label])
@@ -174,18 +178,18 @@ def _unnamed_columns(rows: Sequence[_Row], model: Model | None) -> tuple[bool, l
                 "its first column could be layer numbers or counts. Add a header such as layer,0,1,2, or give --model"
             )
         labelled = width == model.num_experts + 1
-    return labelled, list(range(labelled, min(width, MAX_EXPERTS + 2)))
+    return 0 if labelled else None, list(range(labelled, min(width, MAX_EXPERTS + 2)))
 
 
-def _layer(row: _Row) -> int:
-    if not (label := _LAYER.fullmatch(row.cells[0])):
-        raise InputError(f"line {row.line}: {row.cells[0]!r:.40} is not a layer. Write its decoder layer index")
+def _layer(row: _Row, column: int) -> int:
+    if not (label := _LAYER.fullmatch(row.cell(column))):
+        raise InputError(f"line {row.line}: {row.cell(column)!r:.40} is not a layer. Write its decoder layer index")
     return int(label[1])
 
 
 def _count(row: _Row, column: int) -> int:
     """Counts are whole, so 1,234 has a thousands separator. 1.234 may have one too, and is refused."""
-    cell = text = row.cells[column]
+    cell = text = row.cell(column)
     if _GROUPED.fullmatch(cell):
         text = re.sub(r"[,'\s]", "", cell)
     try:

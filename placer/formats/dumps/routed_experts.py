@@ -25,7 +25,8 @@ from ..traces.filler import without_filler
 _FIELD = re.compile(rb'"routed_experts"\s*:\s*("[^"]*"?|\[)')
 _RESPONSE = re.compile(
     rb'"routed_experts"\s*:\s*"[A-Za-z0-9+/\\]{11}|"(?:meta_info|sglext)"\s*:\s*\{|"choices"\s*:\s*\[\s*\{'
-    rb'|\A[\s\[]*\{\s*"text"\s*:[^}]{30000}'  # SGLang puts the text first, and it may be long.
+    # SGLang puts the text and its token ids first, and they may be long.
+    rb'|\A[\s\[]*\{\s*"text"\s*:\s*"(?:[^"\\]|\\.)*+(?:\\?\Z|"\s*,\s*"output_ids")'
 )
 
 _Response = tuple[Runtime, Ints]  # [tokens, layers, top_k]

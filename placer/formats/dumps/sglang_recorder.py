@@ -53,11 +53,18 @@ def read_part(source: Opened, model: Model | None) -> Loads | _RankFile:
     if "logical_count" in content:
         with blame("logical_count"):
             counts = whole_tensor(content["logical_count"])
-        return loads_of(counts, source.name, "sglang")
+        return loads_of(_in_time_order(counts) if counts.ndim == 3 else counts, source.name, "sglang")
     if not isinstance(content.get("records"), list):
         found = ", ".join(map(str, list(content)[:5]))[:200] or "nothing"
         raise InputError(f"it has no logical_count or records, but {found}. Use a dump of SGLang's recorder")
     return _rank_file(content, source.name)
+
+
+def _in_time_order(ring: Ints) -> Ints:
+    """A dump clears the ring buffer but not its write position, so the next recording starts after the unused rows."""
+    busy = ring.any(axis=(1, 2))
+    starts = np.flatnonzero(busy & ~np.roll(busy, 1))
+    return np.roll(ring, -starts[0], axis=0) if len(starts) == 1 and busy[0] and busy[-1] else ring
 
 
 def _rank_file(content: dict[Any, Any], name: str) -> _RankFile:
