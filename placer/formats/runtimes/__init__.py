@@ -18,6 +18,7 @@ from .slots import Launch, SlotMap
 class RuntimeFormat(Protocol):
     TITLE: str
     SUFFIXES: tuple[str, ...]  # The runtime tells the format by one of these; empty where any name will do.
+    REPEATS_EXPERTS: bool  # Whether a rank may hold an expert twice.
 
     def matches(self, source: Opened) -> bool: ...
 
@@ -25,7 +26,7 @@ class RuntimeFormat(Protocol):
         """Read the MoE layers. An `InputError` need not name the file."""
 
     def encode(self, plan: ReplicaPlan) -> bytes:
-        """The file for a plan that has every MoE layer."""
+        """The file for a plan that has every MoE layer. An `InputError` says what the plan leaves open."""
 
     def launch(self, plan: ReplicaPlan, path: str) -> Launch:
         """How to start the runtime with the file at `path`."""

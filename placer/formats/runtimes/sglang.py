@@ -17,6 +17,7 @@ from .slots import ExpertId, Launch, SlotMap, depth, filler_row, flag, is_placed
 
 TITLE = "SGLang"
 SUFFIXES: tuple[str, ...] = (".json",)
+REPEATS_EXPERTS = True
 
 _KEY = "physical_to_logical_map"
 # Their model files lack `get_model_config_for_expert_location`.

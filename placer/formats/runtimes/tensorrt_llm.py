@@ -17,6 +17,7 @@ from .slots import ExpertId, Launch, SlotMap, depth, filler_row, flag, is_placed
 
 TITLE = "TensorRT-LLM"
 SUFFIXES: tuple[str, ...] = ()
+REPEATS_EXPERTS = True
 
 _KEY = "initial_global_assignments"
 # The families of `moe_model_arch_list`. For any other, the balancer is switched off without a word.
@@ -78,9 +79,12 @@ def _load_yaml(data: bytes) -> Any:
 
 def _mtp_layers(plan: ReplicaPlan) -> range:
     """The server stops with a KeyError if one lacks a key, and ignores a spare key. So without a model, allow one."""
-    if plan.model is None and plan.options.runtime == "tensorrt-llm" and not plan.placer_version:
-        return range(0)  # It was read from such a file, which has its own.
-    return range(depth(plan), depth(plan) + (plan.model.num_mtp_layers if plan.model else 1))
+    if plan.model:
+        return range(depth(plan), depth(plan) + plan.model.num_mtp_layers)
+    has_its_own = plan.options.runtime == "tensorrt-llm" and not plan.placer_version
+    # If the numbers are only positions among MoE layers, a spare key could let the server start with all shifted.
+    may_be_positions = 0 in plan.layers and plan.options.runtime in (None, "vllm-ascend")
+    return range(depth(plan), depth(plan) + (not has_its_own and not may_be_positions))
 
 
 def encode(plan: ReplicaPlan) -> bytes:
@@ -97,6 +101,8 @@ def launch(plan: ReplicaPlan, path: str) -> Launch:
         limits.append("TensorRT-LLM ignores the file, without a word, for models outside its moe_model_arch_list.")
     if unplanned := [layer for layer in _mtp_layers(plan) if layer not in plan.layers]:
         limits.append(f"Layer {unplanned[0]} has the default layout, so that the server also starts with MTP on.")
+    elif plan.model is None and plan.placer_version:
+        limits.append("The file has no key for an MTP layer. To run with MTP on, export again with --model.")
     limits.append("Statistics recorded with this file count slots: read them with --placement and this file.")
     flags = [flag("--tp_size", plan.num_ranks), flag("--ep_size", plan.num_ranks), flag("--config", "config.yaml")]
     return Launch(flags, limits, f"enable_attention_dp: true\nmoe_config:\n  load_balancer: {json_text(path)}")

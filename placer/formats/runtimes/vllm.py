@@ -14,6 +14,7 @@ from .slots import Launch, SlotMap, depth, flag, is_placed, json_text
 
 TITLE = "vLLM"
 SUFFIXES: tuple[str, ...] = ()
+REPEATS_EXPERTS = True
 
 _ARRAYS = ("phys2log", "layer_ids", "world_size")
 

@@ -6,14 +6,15 @@ from msgspec import Struct
 from ...core.errors import InputError
 from ...core.layers import mismatch
 from ...core.model import Model
-from ...core.replicas import ReplicaPlan
+from ...core.replicas import ReplicaPlan, default_layout
 from ..documents import decode_json
 from ..files import utf8_bytes
 from ..opened import Opened
-from .slots import ExpertId, Launch, SlotMap, flag, json_text
+from .slots import ExpertId, Launch, SlotMap, depth, filler_row, flag, json_text
 
 TITLE = "vllm-ascend"
 SUFFIXES: tuple[str, ...] = (".json",)
+REPEATS_EXPERTS = False
 
 
 class _Device(Struct):
@@ -52,11 +53,28 @@ def read(source: Opened, model: Model | None) -> SlotMap:
 
 
 def encode(plan: ReplicaPlan) -> bytes:
+    if _may_list_dense_layers(plan):
+        raise InputError("vllm-ascend counts MoE layers only, and layer 0 of the plan may be dense. Give --model")
+    # The runtime lays out one MTP layer past the end by itself, and fails on a second.
+    mtp = range(depth(plan), depth(plan) + (plan.model.num_mtp_layers - 1 if plan.model else 0))
+    rows = dict.fromkeys(mtp, filler_row(plan, "vllm-ascend")) | dict(plan.layers)
     entries = []
-    for position, layer in enumerate(sorted(plan.layers)):
-        devices = [{"device_id": rank, "device_expert": row} for rank, row in enumerate(plan.layers[layer].tolist())]
+    for position, layer in enumerate(sorted(rows)):
+        ranks = rows[layer].reshape(plan.num_ranks, -1).tolist()
+        devices = [{"device_id": rank, "device_expert": experts} for rank, experts in enumerate(ranks)]
         entries.append(json_text({"layer_id": position, "device_count": plan.num_ranks, "device_list": devices}))
     return (f'{{"moe_layer_count": {len(entries)}, "layer_list": [\n' + ",\n".join(entries) + "\n]}\n").encode()
+
+
+def _may_list_dense_layers(plan: ReplicaPlan) -> bool:
+    """SGLang's dumps and files have rows for them. Having no load, they keep the default layout."""
+    if plan.model or 0 not in plan.layers:
+        return False
+    if not plan.placer_version:
+        return plan.options.runtime == "sglang"
+    default = default_layout(plan.num_experts, plan.num_ranks, plan.num_slots, plan.options.runtime)
+    unplanned = [layer for layer, ranks in plan.layers.items() if np.array_equal(ranks, default)]
+    return 0 in unplanned and len(unplanned) < len(plan.layers)
 
 
 def launch(plan: ReplicaPlan, path: str) -> Launch:
