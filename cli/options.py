@@ -7,17 +7,19 @@ from typing import TYPE_CHECKING, Any, get_args
 import click
 
 import placer
-from placer.core.choices import Accounting, Phase
+from placer.core.choices import Accounting, Dispatch, Phase, Runtime
 from placer.core.limits import MAX_LAYERS
 
 if TYPE_CHECKING:
-    from placer import Hardware, Model, Options, Trace
+    from placer import Cluster, Hardware, Model, Options, ReplicaOptions, Trace
     from placer.core.loads import Loads
 
 Command = Callable[..., None]
 Decorator = Callable[[Command], Command]
 
 _HARDWARE_FIELDS = ("topology", "tflops", "link_bandwidth")
+_FOR_SHARDS = ("topology", "memory_cap", "accounting")
+_FOR_REPLICAS = ("ranks", "servers", "runtime", "dispatch", "skip_steps", "keep_groups", "max_moves")
 
 
 def choice(literal: Any) -> "click.Choice[str]":
@@ -56,18 +58,40 @@ model = click.option(
     metavar="MODEL",
     help="A preset, a config.json or its folder. Not needed if the input names it.",
 )
+placement = click.option(
+    "--placement",
+    metavar="FILE",
+    type=click.Path(path_type=Path),
+    help="The load balancer's YAML, if TensorRT-LLM ran one while it recorded INPUT.",
+)
 json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document instead of tables.")
 
 setting = _together(
     model,
     click.option("--weight-bytes", type=float, help="Bytes per expert weight, instead of the model's."),
-    click.option("--hardware", metavar="HARDWARE", help="A preset or a TOML file.  [default: paper-5-50]"),
-    click.option("--topology", metavar="KIND:SIZE", help="Such as mesh:4x8, torus:8x8 or fat-tree:4."),
+    click.option(
+        "--hardware",
+        metavar="HARDWARE",
+        help="A preset or a TOML file.  [default: paper-5-50; for replicas none, or try h100-cluster]",
+    ),
+    click.option("--topology", metavar="KIND:SIZE", help="Shards: such as mesh:4x8, torus:8x8 or fat-tree:4."),
     click.option("--tflops", type=float, help="Compute per node."),
     click.option("--link-bandwidth", type=float, help="GB/s per directed link."),
-    click.option("--memory-cap", type=float, help="The most that a node may hold, over the mean, such as 1.25."),
-    click.option("--accounting", type=choice(Accounting), help="The cost model's values.  [default: physical]"),
-    click.option("--batch", type=int, help="Tokens per step over all nodes.  [default: 128]"),
+    click.option(
+        "--memory-cap", type=float, help="Shards: the most that a node may hold, over the mean, such as 1.25."
+    ),
+    click.option("--accounting", type=choice(Accounting), help="Shards: the cost model's values.  [default: physical]"),
+    click.option("--ranks", type=int, help="Replicas: the expert-parallel GPUs."),
+    click.option("--servers", type=int, help="Replicas: the servers that the ranks are in.  [default: 1]"),
+    click.option(
+        "--for", "runtime", type=choice(Runtime), help="Replicas: the runtime.  [default: the one that wrote INPUT]"
+    ),
+    click.option(
+        "--dispatch", type=choice(Dispatch), help="Replicas: how they share tokens.  [default: the runtime's, or even]"
+    ),
+    click.option("--skip-steps", type=int, help="Replicas: leave out this many leading steps, such as warm-up."),
+    placement,
+    click.option("--batch", type=int, help="Tokens per step over all nodes.  [default: 128; for replicas 2048]"),
     click.option("--phase", type=choice(Phase), help="Random tokens, or runs of them.  [default: decode]"),
     click.option("--weights", type=_parse_weights, metavar="W,W...", help="How much each INPUT counts."),
     click.option("--layers", type=_parse_layers, metavar="LIST", help="Only these decoder layers, such as 0-3,8."),
@@ -91,14 +115,59 @@ def model_from(given: dict[str, Any], traces: "list[Trace | Loads]", default: "M
     return model
 
 
+def refuse_others(given: dict[str, Any], replicas: bool, reason: str) -> None:
+    """Refuse the options of the other kind of placement, which would have no effect."""
+    for name in _FOR_SHARDS if replicas else _FOR_REPLICAS:
+        if given.get(name) is not None:
+            flag = "--for" if name == "runtime" else "--" + name.replace("_", "-")
+            raise placer.InputError(f"{flag} is for {'shards' if replicas else 'replicas'}, but {reason}")
+
+
+def replica_model_from(
+    given: dict[str, Any], traces: "list[Trace | Loads]", default: "Model | None" = None
+) -> "Model | None":
+    """Balancing needs no model, unless its sizes are to be changed."""
+    from placer.jobs.inputs import find_model
+
+    if given["weight_bytes"] is None:
+        return find_model(given["model"] or default, traces)
+    return model_from(given, traces, default)
+
+
+def cluster_from(given: dict[str, Any], default: "Cluster | None" = None) -> "Cluster | None":
+    base = placer.read_cluster(given["hardware"]) if given["hardware"] else default
+    if base is None:
+        if given["tflops"] is not None or given["link_bandwidth"] is not None:
+            raise placer.InputError("--tflops and --link-bandwidth change a cluster. Give --hardware h100-cluster too")
+        return None
+    cluster: Cluster = _with_speeds(base, given)
+    return cluster
+
+
 def hardware_from(given: dict[str, Any], default: "Hardware | None" = None) -> "Hardware":
     from placer.jobs.inputs import load_hardware
 
-    base = load_hardware(given["hardware"] or default)
-    hardware: Hardware = _changed(base, given, _HARDWARE_FIELDS)
-    return hardware if hardware == base else _changed(hardware, {"name": "custom"}, ("name",))
+    hardware: Hardware = _with_speeds(load_hardware(given["hardware"] or default), given)
+    return hardware
+
+
+def _with_speeds(base: Any, given: dict[str, Any]) -> Any:
+    changed = _changed(base, given, _HARDWARE_FIELDS)
+    return changed if changed == base else _changed(changed, {"name": "custom"}, ("name",))
 
 
 def options_from(given: dict[str, Any], default: "Options | None" = None) -> "Options":
     options: Options = _changed(default or placer.Options(), given, placer.Options.__struct_fields__)
+    return options
+
+
+def replica_options_from(given: dict[str, Any], default: "ReplicaOptions | None" = None) -> "ReplicaOptions":
+    from msgspec.structs import replace
+
+    base = default or placer.ReplicaOptions()
+    if given["runtime"]:
+        base = replace(base, dispatch=None)  # Another runtime brings its own rule,
+    if given["hardware"]:
+        base = replace(base, servers=None)  # and another cluster its own servers.
+    options: ReplicaOptions = _changed(base, given, placer.ReplicaOptions.__struct_fields__)
     return options

@@ -14,6 +14,9 @@ from .limits import MAX_EXPERTS, MAX_LAYERS
 from .model import Model
 
 MAX_COUNT = 10**12  # Far above real use, and low enough that sums stay within 64 bits.
+_SPIKE = 2.5
+_FACTOR_STEPS = 64
+_DISTINCT_COUNTS = 8  # So many share a factor by chance less than once in a hundred times.
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +75,33 @@ class Loads:
     def idle_layers(self) -> tuple[int, ...]:
         """Those of `layers` that never had a token."""
         return tuple(self.layers[row] for row in np.flatnonzero(~self.counts.any(axis=(0, 2))))
+
+    def warnings(self) -> list[str]:
+        """Signs that the server counted more than real tokens."""
+        found = []
+        if len(spikes := self._spikes()):
+            listed = ", ".join(map(str, spikes[:5])) + f" and {len(spikes) - 5} more" * (len(spikes) > 5)
+            early = spikes[-1] < self.num_steps / 4
+            found.append(
+                f"Padding or warm-up may have been counted, in step{'s' * (len(spikes) > 1)} {listed}: "
+                "the hottest experts have far more tokens than usual. "
+                + (f"To leave that out, solve with --skip-steps {spikes[-1] + 1}." if early else "Check the recording.")
+            )
+        factor = int(np.gcd.reduce(self.counts[:: -(-self.num_steps // _FACTOR_STEPS)], axis=None))
+        if factor > 1 and len(np.unique(self.counts[-1])) >= _DISTINCT_COUNTS:
+            found.append(
+                f"Every count is a multiple of {factor}, as when {factor} ranks each count the same tokens. "
+                "Balance is not affected, but times based on these steps are too long."
+            )
+        return found
+
+    def _spikes(self) -> Ints:
+        """Steps in which most of the tokens chose alike, as dummy tokens do, or that outweigh all the others."""
+        sizes = self.counts.sum(axis=(1, 2))
+        hottest = self.counts.max(axis=2).sum(axis=1) / sizes
+        # A small step is uneven by chance.
+        alike = (hottest > _SPIKE * np.median(hottest)) & (sizes >= np.median(sizes))
+        return np.flatnonzero(alike | ((2 * sizes > sizes.sum()) & (sizes > 10 * np.median(sizes))))
 
     def digest(self) -> str:
         """SHA-256 of the counts, the same whichever file format held them."""

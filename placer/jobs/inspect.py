@@ -1,50 +1,71 @@
-"""What is in a trace: skew, co-activation and drift."""
+"""What is in a trace or in loads: skew, co-activation and drift."""
 
 from itertools import combinations
+from pathlib import Path
 
 import numpy as np
 from msgspec import Struct
 
 from ..core.arrays import Floats, Ints
+from ..core.choices import Runtime
+from ..core.loads import Loads
+from ..core.replicas import ReplicaPlan
 from ..core.trace import Trace
-from .inputs import ModelLike, Traces, find_model, load_traces
+from .inputs import Inputs, ModelLike, find_model, load_workloads
 
 _PAIR_TOKENS = 20_000
 
 
-class LayerSummary(Struct, frozen=True):
-    """`skew` is the hottest expert's load over the mean.
+class Pair(Struct, frozen=True):
+    """`share` of the tokens choose both `experts`: `lift` times as many as if they chose independently."""
 
-    `pair` is the two experts whose joint choices most exceed chance: `pair_share` of tokens choose both,
-    which is `pair_lift` times as many as if they were independent. `drift` is the share of the load that
-    moves to other experts between the halves of the trace, and `drift_noise` what sampling alone moves.
+    experts: tuple[int, int]
+    share: float
+    lift: float
+
+
+class LayerSummary(Struct, frozen=True):
+    """`skew` is the hottest expert's load over the mean, and `step_skew` the same within a recorded step.
+
+    `pair` is the experts whose joint choices most exceed chance. `drift` is the share of the load that moves
+    to other experts between the halves of the input, and `drift_noise` what sampling alone moves.
+    Each is None where the input cannot tell.
     """
 
     layer: int
     skew: float
+    step_skew: float | None
     hottest_expert: int
     unused_experts: int
-    pair: tuple[int, int] | None
-    pair_share: float
-    pair_lift: float
-    drift: float
-    drift_noise: float
+    pair: Pair | None
+    drift: float | None
+    drift_noise: float | None
     loads: list[int]
 
 
-class TraceSummary(Struct, frozen=True):
+class WorkloadSummary(Struct, frozen=True):
+    """Loads have no `tokens`, and say nothing of co-activation. Totals have no `steps`.
+
+    `choices` is the mean layer's count over all experts. `idle_layers` had none, and are not among `layers`.
+    """
+
     name: str
     model: str | None
-    tokens: int
+    runtime: Runtime | None
+    tokens: int | None
     sequences: int | None
+    steps: int | None
+    choices: int
     num_experts: int
-    top_k: int
+    top_k: int | None
     has_scores: bool
     layers: list[LayerSummary]
+    idle_layers: list[int]
+    warnings: list[str]
 
 
 class Difference(Struct, frozen=True):
-    """The share of the load that lies on other experts in one trace than in another, averaged over layers."""
+    """The share of the load that lies on other experts in one input than in another, averaged over layers."""
 
     first: str
     second: str
@@ -52,16 +73,20 @@ class Difference(Struct, frozen=True):
 
 
 class Inspection(Struct, frozen=True):
-    traces: list[TraceSummary]
+    workloads: list[WorkloadSummary]
     differences: list[Difference]
 
 
-def inspect(traces: Traces, model: ModelLike | None = None) -> Inspection:
-    """Summarise traces, and compare those with the same layers. With a model, check them against it."""
-    loaded = load_traces(traces)
-    if (given := find_model(model, [])) is not None:
-        loaded = [trace.for_model(given) for trace in loaded]
-    summaries = [_summarise(trace) for trace in loaded]
+def inspect(
+    inputs: Inputs, model: ModelLike | None = None, placement: ReplicaPlan | str | Path | None = None
+) -> Inspection:
+    """Summarise traces and loads, and compare those with the same layers. With a model, check them against it.
+
+    `placement` is what TensorRT-LLM ran while it counted slots.
+    """
+    given = find_model(model, [])
+    loaded = [each.for_model(given) if given else each for each in load_workloads(inputs, given, placement)]
+    summaries = [_of_trace(each) if isinstance(each, Trace) else _of_loads(each) for each in loaded]
     differences = []
     for first, second in combinations(summaries, 2):
         shapes = [(each.num_experts, [layer.layer for layer in each.layers]) for each in (first, second)]
@@ -73,47 +98,99 @@ def inspect(traces: Traces, model: ModelLike | None = None) -> Inspection:
     return Inspection(summaries, differences)
 
 
-def _summarise(trace: Trace) -> TraceSummary:
+def _of_trace(trace: Trace) -> WorkloadSummary:
     num_experts = max(trace.model.num_experts if trace.model else 0, int(trace.topk_ids.max()) + 1)
+    steps, step_of = (None, None) if trace.step_ids is None else np.unique(trace.step_ids, return_inverse=True)
     # Servers fill dense layers with zeros, which no router with a top-k above 1 could choose.
     rows = [row for row in range(len(trace.layers)) if trace.top_k == 1 or trace.topk_ids[:, row].any()]
-    return TraceSummary(
+    return WorkloadSummary(
         name=trace.name,
         model=trace.model.name if trace.model else None,
+        runtime=trace.runtime,
         tokens=trace.num_tokens,
         sequences=None if trace.sequence_ids is None else len(np.unique(trace.sequence_ids)),
+        steps=None if steps is None else len(steps),
+        choices=trace.num_tokens * trace.top_k,
         num_experts=num_experts,
         top_k=trace.top_k,
         has_scores=trace.scores is not None,
-        layers=[_summarise_layer(trace.layers[row], trace.topk_ids[:, row].copy(), num_experts) for row in rows],
+        layers=[_traced_layer(trace.layers[row], trace.topk_ids[:, row].copy(), num_experts, step_of) for row in rows],
+        idle_layers=[layer for row, layer in enumerate(trace.layers) if row not in rows],
+        warnings=[],
     )
 
 
-def _summarise_layer(layer: int, chosen: Ints, num_experts: int) -> LayerSummary:
-    """`chosen` is [tokens, top_k]."""
+def _of_loads(loads: Loads) -> WorkloadSummary:
+    idle = loads.idle_layers
+    layers = [
+        _counted_layer(layer, loads.counts[:, row]) for row, layer in enumerate(loads.layers) if layer not in idle
+    ]
+    return WorkloadSummary(
+        name=loads.name,
+        model=loads.model.name if loads.model else None,
+        runtime=loads.runtime,
+        tokens=None,
+        sequences=None,
+        steps=loads.num_steps if loads.num_steps > 1 else None,
+        choices=sum(sum(layer.loads) for layer in layers) // len(layers),
+        num_experts=loads.num_experts,
+        top_k=loads.model.top_k if loads.model else None,
+        has_scores=False,
+        layers=layers,
+        idle_layers=list(idle),
+        warnings=loads.warnings(),
+    )
+
+
+def _traced_layer(layer: int, chosen: Ints, num_experts: int, step_of: Ints | None) -> LayerSummary:
+    """`chosen` is [tokens, top_k], and `step_of` [tokens] counts from 0."""
     early, late = (np.bincount(half.ravel(), minlength=num_experts) for half in np.array_split(chosen, 2))
-    loads = early + late
+    loads, step_skew = early + late, None
+    if step_of is not None:
+        cells = (step_of[:, None] * num_experts + chosen).ravel()
+        step_skew = _skew(np.bincount(cells, minlength=(step_of.max() + 1) * num_experts).reshape(-1, num_experts))
     # The mean absolute difference of two binomial counts of half the tokens each.
-    noise = np.sqrt(2 / np.pi * loads * (1 - loads / len(chosen)).clip(0)).sum() / loads.sum()
-    pair, share, lift = _strongest_pair(chosen[:: -(-len(chosen) // _PAIR_TOKENS)], num_experts)
+    noise = float(np.sqrt(2 / np.pi * loads * (1 - loads / len(chosen)).clip(0)).sum() / loads.sum())
+    pair = _strongest_pair(chosen[:: -(-len(chosen) // _PAIR_TOKENS)], num_experts)
+    return _summary(layer, loads, step_skew, pair, (_moved(early, late), noise) if late.any() else None)
+
+
+def _counted_layer(layer: int, counts: Ints) -> LayerSummary:
+    """`counts` is [steps, experts]."""
+    steps = counts[counts.any(axis=1)]
+    drift = None
+    if len(steps) >= 4:
+        early, late = (half.sum(axis=0) for half in np.array_split(steps, 2))
+        # Counts may be a multiple of the tokens, so noise is measured, between odd and even steps.
+        drift = _moved(early, late), _moved(steps[::2].sum(axis=0), steps[1::2].sum(axis=0))
+    return _summary(layer, steps.sum(axis=0), _skew(steps) if len(counts) > 1 else None, None, drift)
+
+
+def _summary(
+    layer: int, loads: Ints, step_skew: float | None, pair: Pair | None, drift: tuple[float, float] | None
+) -> LayerSummary:
     return LayerSummary(
         layer=layer,
-        skew=float(loads.max() / loads.mean()),
+        skew=_skew(loads[None]),
+        step_skew=step_skew,
         hottest_expert=int(loads.argmax()),
         unused_experts=int((loads == 0).sum()),
         pair=pair,
-        pair_share=share,
-        pair_lift=lift,
-        drift=_moved(early, late) if late.any() else 0.0,
-        drift_noise=float(noise),
+        drift=drift[0] if drift else None,
+        drift_noise=drift[1] if drift else None,
         loads=loads.tolist(),
     )
 
 
-def _strongest_pair(chosen: Ints, num_experts: int) -> tuple[tuple[int, int] | None, float, float]:
+def _skew(steps: Ints) -> float:
+    """The hottest expert's load over the mean, averaged over `steps` [steps, experts]."""
+    return float((steps.max(axis=1) / steps.mean(axis=1)).mean())
+
+
+def _strongest_pair(chosen: Ints, num_experts: int) -> Pair | None:
     tokens, top_k = chosen.shape
     if top_k == 1:
-        return None, 0.0, 0.0
+        return None
     ordered, (low, high) = np.sort(chosen, axis=1).astype(np.int32), np.triu_indices(top_k, 1)
     pairs, counts = np.unique(ordered[:, low] * num_experts + ordered[:, high], return_counts=True)
     first, second = np.divmod(pairs, num_experts)
@@ -121,11 +198,8 @@ def _strongest_pair(chosen: Ints, num_experts: int) -> tuple[tuple[int, int] | N
     # A token that has chosen one expert has one choice fewer, among one expert fewer.
     chance = share[first] * share[second] * (top_k - 1) / top_k * num_experts / max(num_experts - 1, 1)
     best = np.argmax(counts / tokens - chance)
-    return (
-        (int(first[best]), int(second[best])),
-        float(counts[best] / tokens),
-        float(counts[best] / tokens / chance[best]),
-    )
+    together = float(counts[best] / tokens)
+    return Pair((int(first[best]), int(second[best])), together, together / float(chance[best]))
 
 
 def _moved(first: Ints, second: Ints) -> float:
