@@ -1,59 +1,110 @@
 """`placer solve`: find a placement."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import click
 
 import placer
-from placer.core.choices import Effort, Strategy
+from placer.core.choices import Effort, ReplicaStrategy, Strategy
 
 from . import options
+
+_STRATEGIES = click.Choice(list(dict.fromkeys(get_args(Strategy) + get_args(ReplicaStrategy))), case_sensitive=False)
 
 
 @click.command("solve")
 @options.inputs
 @click.option("-o", "--output", required=True, type=click.Path(path_type=Path), help="The plan to write (JSON).")
+@click.option("--slots", type=int, help="Replicas: the expert slots of all --ranks together, in one layer.")
+@click.option("--keep-groups", is_flag=True, default=None, help="Replicas: keep each routing group in one server.")
+@click.option(
+    "--from",
+    "current",
+    metavar="CURRENT",
+    type=click.Path(path_type=Path),
+    help="Replicas: change this plan, or runtime's file, with few moves.",
+)
+@click.option("--max-moves", type=int, help="With --from: the most experts to move, over all layers.")
 @options.setting
-@click.option("--strategy", type=options.choice(Strategy), help="Write a baseline instead of searching.")
+@click.option("--strategy", type=_STRATEGIES, metavar="NAME", help="Write a baseline, such as tp, ep or eplb.")
 @click.option("--effort", type=options.choice(Effort), help="How long to search.  [default: normal]")
 @click.option("--time-limit", type=float, help="Seconds to search at most. Results then vary from run to run.")
 @click.option("--drift", type=float, help="How much to hedge against traffic changing; 0 for none.  [default: 1]")
 def command(inputs: tuple[Path, ...], output: Path, jobs: int | None, as_json: bool, **given: Any) -> None:
     """Find a placement and compare it with the baselines.
 
-    Each INPUT is the routing trace of one workload. `sample` is a bundled one.
+    Each INPUT is one workload: a routing trace, or a server's dump. `sample` is a bundled one. --ranks and --slots
+    ask for replicas, the whole experts that GPU servers load. Otherwise experts are split into shards.
 
     \b
     Examples:
       placer solve sample --hardware paper-10-25 -o plan.json
       placer solve chat.npz code.npz --model mixtral-8x7b --topology mesh:8x8 -o plan.json
+      placer solve dump.pt --model deepseek-v3 --ranks 72 --slots 288 --servers 9 -o plan.json
+      placer solve dump.pt --from plan.json --max-moves 500 -o next.json
     """
     from placer.formats.files import require_distinct, require_writable
+
+    from .output import console, print_json
+
+    replicas = any(given[name] is not None for name in ("ranks", "slots", "current"))
+    reason = "--ranks, --slots and --from ask for replicas" if replicas else "those need --ranks and --slots"
+    options.refuse_others(given, replicas, reason)
+    require_distinct(output, [*inputs, *(given[name] for name in ("model", "hardware", "current", "placement"))])
+    require_writable(output)
+    document = (_solve_replicas if replicas else _solve_shards)(inputs, output, jobs, as_json, given)
+    if as_json:
+        print_json({"output": str(output)} | document)
+    else:
+        console().print(f"Wrote {output}", soft_wrap=True)
+
+
+def _solve_shards(
+    inputs: tuple[Path, ...], output: Path, jobs: int | None, as_json: bool, given: dict[str, Any]
+) -> dict[str, Any]:
+    from msgspec.structs import asdict
+
     from placer.jobs.inputs import load_workloads
 
-    from .output import console, print_json, progress_bar
+    from .output import console, progress_bar
     from .shard_table import print_solution
 
-    require_distinct(output, [*inputs, given["model"], given["hardware"]])
-    require_writable(output)
-    hardware, settings, traces = (
-        options.hardware_from(given),
-        options.options_from(given),
-        load_workloads(inputs, given["model"]),
-    )
+    hardware, settings = options.hardware_from(given), options.options_from(given)
+    traces = load_workloads(inputs, given["model"], given["placement"])
     with progress_bar() as show:
         solution = placer.solve(
             traces, options.model_from(given, traces), hardware, settings, jobs=jobs, on_progress=show
         )
     placer.write_plan(solution.plan, output)
-    if as_json:
-        from msgspec.structs import asdict
+    if not as_json:
+        print_solution(console(), solution)
+    return {"chosen": solution.chosen, "layout": solution.layout} | asdict(solution.evaluation)
 
-        print_json(
-            {"output": str(output), "chosen": solution.chosen, "layout": solution.layout} | asdict(solution.evaluation)
-        )
-    else:
-        out = console()
-        print_solution(out, solution)
-        out.print(f"Wrote {output}", soft_wrap=True)
+
+def _solve_replicas(
+    inputs: tuple[Path, ...], output: Path, jobs: int | None, as_json: bool, given: dict[str, Any]
+) -> dict[str, Any]:
+    from msgspec.structs import asdict
+
+    from placer.jobs.inputs import find_model, load_workloads
+    from placer.jobs.replicas.setting import load_replica_plan
+
+    from .output import console, progress_bar
+    from .replica_table import print_solution
+
+    settings, model, current = options.replica_options_from(given), find_model(given["model"], []), None
+    if given["current"]:
+        current = load_replica_plan(given["current"], model, given["ranks"])
+        model = model or current.model
+    cluster = options.cluster_from(given, current.cluster if current else None)
+    workloads = load_workloads(inputs, model, given["placement"])
+    with progress_bar() as show:
+        solution = placer.solve_replicas(
+            workloads, given["ranks"], given["slots"], options.replica_model_from(given, workloads, model), cluster,
+            settings, current=current, jobs=jobs, on_progress=show,
+        )  # fmt: skip
+    placer.write_plan(solution.plan, output)
+    if not as_json:
+        print_solution(console(), solution)
+    return {"chosen": solution.chosen, "change": solution.change} | asdict(solution.evaluation)

@@ -12,11 +12,15 @@ from .core.version import VERSION
 if TYPE_CHECKING:
     from .checkpoints.permute import permute as permute
     from .checkpoints.record import record as record
+    from .core.cluster import Cluster as Cluster
     from .core.hardware import Hardware as Hardware
     from .core.model import Model as Model
     from .core.options import Options as Options
     from .core.plan import Plan as Plan
+    from .core.replicas import ReplicaOptions as ReplicaOptions
+    from .core.replicas import ReplicaPlan as ReplicaPlan
     from .core.trace import Trace as Trace
+    from .formats.hardware import read_cluster as read_cluster
     from .formats.hardware import read_hardware as read_hardware
     from .formats.models import read_model as read_model
     from .formats.plans import read_plan as read_plan
@@ -25,7 +29,10 @@ if TYPE_CHECKING:
     from .formats.traces import write_trace as write_trace
     from .formats.workloads import read_workload as read_workload
     from .jobs.evaluate import evaluate as evaluate
+    from .jobs.export import export as export
     from .jobs.inspect import inspect as inspect
+    from .jobs.replicas.evaluate import evaluate_replicas as evaluate_replicas
+    from .jobs.replicas.solve import solve_replicas as solve_replicas
     from .jobs.solve import solve as solve
 
 __version__ = VERSION
@@ -33,11 +40,15 @@ __version__ = VERSION
 _MODULES = {
     "permute": "checkpoints.permute",
     "record": "checkpoints.record",
+    "Cluster": "core.cluster",
     "Hardware": "core.hardware",
     "Model": "core.model",
     "Options": "core.options",
     "Plan": "core.plan",
+    "ReplicaOptions": "core.replicas",
+    "ReplicaPlan": "core.replicas",
     "Trace": "core.trace",
+    "read_cluster": "formats.hardware",
     "read_hardware": "formats.hardware",
     "read_model": "formats.models",
     "read_plan": "formats.plans",
@@ -46,7 +57,10 @@ _MODULES = {
     "write_trace": "formats.traces",
     "read_workload": "formats.workloads",
     "evaluate": "jobs.evaluate",
+    "export": "jobs.export",
     "inspect": "jobs.inspect",
+    "evaluate_replicas": "jobs.replicas.evaluate",
+    "solve_replicas": "jobs.replicas.solve",
     "solve": "jobs.solve",
 }
 

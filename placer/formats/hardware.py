@@ -1,4 +1,4 @@
-"""Hardware from a preset or a TOML file with the fields of `Hardware`."""
+"""Hardware from a preset or a TOML file with the fields of `Hardware`, or of `Cluster`."""
 
 import re
 import tomllib
@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from ..core.cluster import Cluster
 from ..core.errors import InputError
 from ..core.hardware import Hardware
 from .documents import checking_fields
@@ -14,13 +15,31 @@ from .files import reading
 from .limits import MAX_SETTINGS_BYTES
 from .presets import locate, presets, suggestion
 
+_CLUSTER_FIELDS = {"gpus_per_server", "network_bandwidth"}
+
 
 def hardware_presets() -> list[str]:
     return list(presets("hardware"))
 
 
 def read_hardware(preset_or_path: str | Path) -> Hardware:
-    """Fields that the file leaves out keep their defaults, and the name defaults to the file's."""
+    """An accelerator. Fields that the file leaves out keep their defaults, and the name defaults to the file's."""
+    if isinstance(hardware := _read(preset_or_path), Cluster):
+        raise InputError(f"{preset_or_path}: it is a GPU cluster, which holds replicas. Give --ranks and --slots")
+    return hardware
+
+
+def read_cluster(preset_or_path: str | Path) -> Cluster:
+    """A GPU cluster, for replicas."""
+    if isinstance(cluster := _read(preset_or_path), Hardware):
+        raise InputError(
+            f"{preset_or_path}: it is an accelerator, which holds shards. Replicas need a GPU cluster: "
+            f"h100-cluster, or a file that sets {' and '.join(sorted(_CLUSTER_FIELDS))}"
+        )
+    return cluster
+
+
+def _read(preset_or_path: str | Path) -> Hardware | Cluster:
     path = locate(preset_or_path, "hardware")
     with reading(path, MAX_SETTINGS_BYTES) as file:
         text = file.read().decode("utf-8-sig")
@@ -30,16 +49,22 @@ def read_hardware(preset_or_path: str | Path) -> Hardware:
             raise InputError(f'{error}. Write TOML, such as topology = "mesh:4x8"') from error
         with checking_fields():
             name = Path(path.name.removesuffix(".gz")).stem
-            return msgspec.convert({"name": name} | _fields(table), Hardware, strict=False)
+            kind: Any = Cluster if _CLUSTER_FIELDS & set(map(_field_name, table)) else Hardware
+            fields = {"name": name} | _fields(table, kind.__struct_fields__)
+            hardware: Hardware | Cluster = msgspec.convert(fields, kind, strict=False)
+            return hardware
 
 
-def _fields(table: dict[str, Any]) -> dict[str, Any]:
-    known = Hardware.__struct_fields__
+def _field_name(key: str) -> str:
+    return re.sub(r"[\s-]+", "_", key.strip().lower())
+
+
+def _fields(table: dict[str, Any], known: tuple[str, ...]) -> dict[str, Any]:
     if not table:
         raise InputError(f"it sets nothing. The fields are {', '.join(known)}")
     fields = {}
     for key, value in table.items():
-        field = re.sub(r"[\s-]+", "_", key.strip().lower())
+        field = _field_name(key)
         if isinstance(value, dict):
             raise InputError(f"hardware files have no tables. Remove [{key}] and keep its fields")
         if field not in known:

@@ -1,0 +1,219 @@
+"""What a workload asks of the experts, whether it came as tokens, as recorded steps or as totals."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import ClassVar, Literal, Self
+
+import numpy as np
+
+from ...core.arrays import Floats, Ints
+from ...core.choices import Phase
+from ...core.loads import Loads
+from ...core.trace import Trace
+from ..batches import Draw, Workload
+from .moments import Moments, co_activation, step_moments, token_moments
+
+DEFAULT_BATCH = 2048
+_SCORED_TOKENS = 1 << 16
+_MAX_TOKENS = 1 << 18  # More would cost time and change nothing.
+_MIN_STEPS = 32
+_BLOCKS = 12
+
+
+@dataclass(frozen=True)
+class Steps:
+    """One layer's steps."""
+
+    counts: Ints  # [steps, experts], tokens
+    choices: Ints | None = None  # [tokens, top_k], step after step
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Steps to score on, the same ones in every layer."""
+
+    layer: Callable[[int], Steps]
+    blocks: Ints  # [steps]; the steps of a block may be alike by being close in time
+    independent: float | None  # How many independent blocks the data are worth, if that can be told.
+
+
+@dataclass(frozen=True, eq=False)
+class Demand(ABC):
+    """Part of a workload. `members` are the indices of its tokens or steps, in order."""
+
+    unit: ClassVar[Literal["tokens", "steps", "totals"]]
+    num_experts: int
+    top_k: int
+    members: Ints
+
+    def part(self, members: Ints) -> Self:
+        return replace(self, members=members)
+
+    @property
+    def knows_tokens(self) -> bool:
+        """Whether it tells which experts were chosen together."""
+        return False
+
+    @abstractmethod
+    def totals(self, layer: int) -> Floats:
+        """Numbers in proportion to each expert's tokens, [experts]."""
+
+    @abstractmethod
+    def moments(self, layer: int, drift: float) -> Moments:
+        """The mean and covariance of a step, for a layer that has tokens."""
+
+    @abstractmethod
+    def sample(self, rng: np.random.Generator, routed: bool) -> Sample:
+        """Steps to score on. Fewer are taken if each token will be `routed`."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Traced(Demand):
+    trace: Trace
+
+    @property
+    def knows_tokens(self) -> bool:
+        return True
+
+    @property
+    @abstractmethod
+    def _tokens(self) -> Ints:
+        """The trace's tokens that stand for this part."""
+
+    def _choices(self, layer: int, tokens: Ints) -> Ints:
+        return np.asarray(self.trace.topk_ids[tokens, self.trace.layers.index(layer)])
+
+    def totals(self, layer: int) -> Floats:
+        return np.bincount(self._choices(layer, self._tokens).ravel(), minlength=self.num_experts).astype(float)
+
+
+@dataclass(frozen=True, eq=False)
+class TokenDemand(_Traced):
+    """Tokens, from which batches are drawn."""
+
+    unit = "tokens"
+    batch: int
+    phase: Phase
+
+    @cached_property
+    def _tokens(self) -> Ints:
+        # Whole runs are kept, since the moments look at how passages differ.
+        run = np.arange(len(self.members)) // 1024
+        return np.asarray(self.members[run % -(-len(self.members) // _MAX_TOKENS) == 0])
+
+    def moments(self, layer: int, drift: float) -> Moments:
+        return token_moments(self._choices(layer, self._tokens), self.num_experts, self.batch, self.phase, drift)
+
+    def sample(self, rng: np.random.Generator, routed: bool) -> Sample:
+        count = min(max(_SCORED_TOKENS // self.batch, 8), 256)
+        draw = Draw.of([Workload(self.trace, self.members)], count, self.batch, 1, rng, self.phase)
+
+        def steps(layer: int) -> Steps:
+            batches = draw.layer(layer)
+            return Steps(batches.counts(self.num_experts), batches.experts.reshape(-1, self.top_k))
+
+        # Drawing more batches from the same few tokens adds no evidence.
+        return Sample(steps, np.arange(count), 1 / (1 / count + self.batch / len(self.members)))
+
+
+@dataclass(frozen=True, eq=False)
+class TracedStepDemand(_Traced):
+    """Tokens in the steps that a server ran them in."""
+
+    unit = "steps"
+    step_of: Ints  # [tokens], numbered from 0
+
+    @cached_property
+    def _tokens(self) -> Ints:
+        sizes = np.bincount(self.step_of)[self.members]
+        tokens = np.flatnonzero(np.isin(self.step_of, _thinned(self.members, int(sizes.sum()))))
+        return tokens[np.argsort(self.step_of[tokens], kind="stable")]
+
+    @cached_property
+    def _rows(self) -> Ints:
+        return np.unique(self.step_of[self._tokens], return_inverse=True)[1]
+
+    def _steps(self, layer: int) -> Steps:
+        choices, num_steps = self._choices(layer, self._tokens), int(self._rows[-1]) + 1
+        cells = (self._rows[:, None] * self.num_experts + choices).ravel()
+        return Steps(np.bincount(cells, minlength=num_steps * self.num_experts).reshape(num_steps, -1), choices)
+
+    def moments(self, layer: int, drift: float) -> Moments:
+        together = co_activation(self._choices(layer, self._tokens), self.num_experts)
+        return replace(step_moments(self._steps(layer).counts, drift), together=together)
+
+    def sample(self, rng: np.random.Generator, routed: bool) -> Sample:
+        return _recorded(self._steps, int(self._rows[-1]) + 1)
+
+
+@dataclass(frozen=True, eq=False)
+class _Counted(Demand):
+    loads: Loads
+
+    def _counts(self, layer: int, steps: Ints) -> Ints:
+        return np.asarray(self.loads.counts[steps, self.loads.layers.index(layer)])
+
+    def totals(self, layer: int) -> Floats:
+        return np.asarray(self._counts(layer, self.members).sum(axis=0, dtype=float))
+
+
+@dataclass(frozen=True, eq=False)
+class StepDemand(_Counted):
+    """Counts of recorded steps."""
+
+    unit = "steps"
+
+    def moments(self, layer: int, drift: float) -> Moments:
+        return step_moments(self._counts(layer, self.members), drift)
+
+    def sample(self, rng: np.random.Generator, routed: bool) -> Sample:
+        steps = self.members
+        if routed:
+            steps = _thinned(steps, int(self.loads.counts[steps].sum(axis=(0, 2)).max()) // self.top_k)
+        return _recorded(lambda layer: Steps(self._counts(layer, steps)), len(steps))
+
+
+@dataclass(frozen=True, eq=False)
+class TotalDemand(_Counted):
+    """Totals: as they are, or as the odds for batches of tokens that choose each expert independently."""
+
+    unit = "totals"
+    batch: int | None
+
+    def _odds(self, layer: int) -> Floats:
+        totals = self.totals(layer)
+        return totals * (self.top_k / max(float(totals.sum()), 1e-300))
+
+    def moments(self, layer: int, drift: float) -> Moments:
+        odds, batch = self._odds(layer), self.batch or 0
+        return Moments(odds * (batch or DEFAULT_BATCH), batch * odds * (1 - self._certainty(odds)))
+
+    def sample(self, rng: np.random.Generator, routed: bool) -> Sample:
+        if (batch := self.batch) is None:
+            return _recorded(lambda layer: Steps(self._counts(layer, self.members)), 1)
+        count, seed = min(max(_SCORED_TOKENS // 4 // batch, 8), 256), int(rng.integers(1 << 62))
+
+        def steps(layer: int) -> Steps:
+            odds, dice = self._odds(layer), np.random.default_rng([seed, layer])
+            trials = int(batch * max(float(odds.max()), 1) + 0.5)
+            return Steps(dice.binomial(trials, self._certainty(odds), (count, len(odds))))
+
+        return Sample(steps, np.arange(count), count)
+
+    @staticmethod
+    def _certainty(odds: Floats) -> Floats:
+        """Odds as probabilities. They pass 1 only where top-k is a wrong guess, or padding was counted."""
+        return odds / max(float(odds.max()), 1)
+
+
+def _thinned(steps: Ints, num_tokens: int) -> Ints:
+    """Evenly spaced steps, with about as many tokens as are worth handling one by one."""
+    count = min(max(len(steps) * _MAX_TOKENS // max(num_tokens, 1), _MIN_STEPS), len(steps))
+    return steps[np.arange(count) * len(steps) // count]
+
+
+def _recorded(layer: Callable[[int], Steps], num_steps: int) -> Sample:
+    num_blocks = min(num_steps, _BLOCKS)
+    return Sample(layer, np.arange(num_steps) * num_blocks // num_steps, num_blocks if num_blocks > 2 else None)

@@ -1,0 +1,117 @@
+"""A workload's steps as a mean and a covariance, which stand for many more steps than could be listed."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...core.arrays import Floats, Ints
+from ...core.choices import Phase
+from ...core.compiled import kernel
+
+_MAX_CORRELATED_EXPERTS = 1024
+_PASSAGE_TOKENS = 64
+_MAX_PASSAGES = 1024
+_WINDOWS = 16
+# At a drift of 1, the share of the variance between passages, or between windows of steps, that is hedged against.
+_HEDGE = 0.1
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Of the tokens that each expert gets in a step."""
+
+    mean: Floats  # [experts]
+    variance: Floats  # [experts]
+    covariance: Floats | None = None  # [experts, experts]; without it, experts vary independently
+    together: Floats | None = None  # [experts, experts], the odds that one token chooses both, where known
+
+    def scaled(self, factor: float) -> "Moments":
+        covariance = None if self.covariance is None else self.covariance * factor**2
+        return Moments(self.mean * factor, self.variance * factor**2, covariance)
+
+    def pooled(self, num_groups: int) -> "Moments":
+        """Of equal runs of experts."""
+        mean = self.mean.reshape(num_groups, -1).sum(axis=1)
+        if self.covariance is None:
+            return Moments(mean, self.variance.reshape(num_groups, -1).sum(axis=1))
+        size = len(self.mean) // num_groups
+        covariance = self.covariance.reshape(num_groups, size, num_groups, size).sum(axis=(1, 3))
+        return Moments(mean, np.maximum(covariance.diagonal(), 0), covariance)
+
+
+def token_moments(choices: Ints, num_experts: int, batch: int, phase: Phase, drift: float) -> Moments:
+    """For batches of tokens like `choices` [tokens, top_k], which are in trace order.
+
+    Tokens vary on their own, and passages vary together. The latter is what a prefill batch sees, and it shows
+    the directions in which other traffic is likely to differ from the trace.
+    """
+    num_tokens = len(choices)
+    length = _PASSAGE_TOKENS if phase == "decode" else min(batch, max(num_tokens // 32, _PASSAGE_TOKENS))
+    num_passages = min(max(num_tokens // length, 1), _MAX_PASSAGES)
+    passage = np.arange(num_tokens) * num_passages // num_tokens
+    cells = np.bincount((passage[:, None] * num_experts + choices).ravel(), minlength=num_passages * num_experts)
+    counts = cells.reshape(num_passages, num_experts)
+    odds = counts.sum(axis=0) / num_tokens
+    share = _HEDGE * drift**2 + (phase == "prefill") * min(num_tokens / num_passages / batch, 1)
+    passages = (counts / np.bincount(passage)[:, None] - odds) * batch * np.sqrt(share / num_passages)
+    # An expert that the trace never saw is rare, not impossible.
+    variance = batch * (odds * (1 - odds) + 1 / num_tokens) + np.square(passages).sum(axis=0)
+    if (together := co_activation(choices, num_experts)) is None:
+        return Moments(odds * batch, variance)
+    covariance = batch * (together - np.outer(odds, odds)) + _shrunk_products(passages)
+    np.fill_diagonal(covariance, variance)
+    return Moments(odds * batch, variance, covariance, together)
+
+
+def co_activation(choices: Ints, num_experts: int) -> Floats | None:
+    """The odds that a token of `choices` [tokens, top_k] has both of two experts, unless there are too many pairs."""
+    if num_experts > _MAX_CORRELATED_EXPERTS:
+        return None
+    pairs = np.zeros((num_experts, num_experts), np.int32)
+    _count_pairs(np.ascontiguousarray(choices, np.int16), pairs)
+    return (pairs + pairs.T) / len(choices)
+
+
+@kernel
+def _count_pairs(choices: Ints, pairs: Ints) -> None:
+    for token in range(len(choices)):
+        for first in range(choices.shape[1]):
+            for second in range(first):
+                pairs[choices[token, first], choices[token, second]] += 1
+
+
+def step_moments(counts: Ints, drift: float) -> Moments:
+    """For recorded steps [steps, experts], each scaled to their mean size, since balance has no scale."""
+    sizes = counts.sum(axis=1, dtype=float)
+    steps = counts[sizes > 0] * (sizes[sizes > 0].mean() / sizes[sizes > 0, None])
+    # The busiest rank grows with a step's distance from the mean, not with its square. Weighing steps by one
+    # over that distance follows this, and keeps tiny or freak steps from deciding everything.
+    weights = np.full(len(steps), 1 / len(steps))
+    for _ in range(3):
+        distances = np.linalg.norm(steps - weights @ steps, axis=1)
+        weights = 1 / np.maximum(distances, np.median(distances) / 2 + 1e-9)
+        weights /= weights.sum()
+    mean = weights @ steps
+    window = np.arange(len(steps)) * min(_WINDOWS, len(steps)) // len(steps)
+    starts = np.flatnonzero(np.diff(window, prepend=-1))
+    sums = np.add.reduceat((steps - mean) * weights[:, None], starts)
+    windows = sums * np.sqrt(_HEDGE * drift**2 / np.bincount(window, weights))[:, None]
+    deviations = (steps - mean) * np.sqrt(weights)[:, None]
+    variance = np.square(deviations).sum(axis=0) + np.square(windows).sum(axis=0)
+    if len(mean) > _MAX_CORRELATED_EXPERTS:
+        return Moments(mean, variance)
+    return Moments(mean, variance, _shrunk_products(deviations) + _shrunk_products(windows))
+
+
+def _shrunk_products(rows: Floats) -> Floats:
+    """The sum of the rows' outer products, with what is off the diagonal shrunk by the share of it that is noise.
+
+    That share is Schaefer and Strimmer's (2005) estimate for a diagonal target.
+    """
+    products, squares = rows.T @ rows, np.square(rows)
+    diagonal = squares.sum(axis=0)
+    signal = np.square(products).sum() - np.square(diagonal).sum()
+    noise = np.square(squares.sum(axis=1)).sum() - np.square(squares).sum() - signal / len(rows)
+    products *= 1 - np.clip(noise / signal, 0, 1) if signal > 0 else 0
+    np.fill_diagonal(products, diagonal)
+    return np.asarray(products)

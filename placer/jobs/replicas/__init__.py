@@ -1,0 +1,1 @@
+"""Solving for replica placements, and scoring them."""

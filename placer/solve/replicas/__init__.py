@@ -1,0 +1,1 @@
+"""Finding replica placements: baselines, the search, and re-planning with few moves."""

@@ -1,0 +1,194 @@
+"""The search's two moves: swap the experts of two slots, or give a spare slot to another expert."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ...core.arrays import Bools, Floats, Ints
+from ...core.compiled import int64, step, uint64
+from ...cost.replicas.dispatch import EVEN, Fleet, divide, staying
+from .ledger import JITTER, SHARE, Ledger, open_bin, strain
+
+NO_SLOT = -1
+_GOLDEN, _MIX_1, _MIX_2 = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
+_DRAWS_FOR_A_SPARE = 8
+# A draw among replicas has two outcomes, so its tails are shorter than the margin assumes.
+_JITTER_WEIGHT = 0.5
+
+
+class Board(NamedTuple):
+    fleet: Fleet
+    experts: Ints  # [slots]
+    rank_of: Ints  # [slots]
+    server_of: Ints  # [slots]
+    counts: Ints  # [experts]
+    holders: Ints  # [experts + 2, most replicas], each expert's slots in order, and then the two experts' on trial
+    shares: Floats  # [most replicas], scratch
+    order: Ints  # [experts], by load per replica, as of the stage's start
+    position: Ints  # [experts], in that order
+    loads: Floats  # [experts]
+    running: Bools  # [ranks, experts], what can be held without moving any weights
+    span: int  # Experts stay within runs of this many slots: all, or a server's.
+    dice: Ints  # [1], the state of the random numbers
+
+
+class Mix(NamedTuple):
+    """The odds of the kinds of move."""
+
+    recount: float
+    similar: float  # Of swaps, those between replicas of like load, which still succeed when all else is frozen.
+    contest: int  # The first slot is on the busiest of this many random ranks.
+
+
+@step
+def uniform(dice: Ints) -> float:
+    """A number from 0 to 1, by Steele, Lea and Flood's SplitMix64. numba's own would take a third of the search."""
+    dice[0] += _GOLDEN
+    bits = dice[0]
+    bits = (bits ^ (bits >> uint64(30))) * _MIX_1
+    bits = (bits ^ (bits >> uint64(27))) * _MIX_2
+    return float(int64(bits >> uint64(11))) * 2.0**-53
+
+
+@step
+def below(dice: Ints, limit: int) -> int:
+    return int(uniform(dice) * limit)
+
+
+@step
+def sort_experts(board: Board) -> None:
+    """Bring `order` up to date. Few counts change in a stage, so insertion is quickest."""
+    order, loads, counts = board.order, board.loads, board.counts
+    for index in range(1, len(order)):
+        expert, place = order[index], index
+        while place and loads[order[place - 1]] * counts[expert] > loads[expert] * counts[order[place - 1]]:
+            order[place] = order[place - 1]
+            place -= 1
+        order[place] = expert
+    for index in range(len(order)):
+        board.position[order[index]] = index
+
+
+@step
+def propose(board: Board, ledger: Ledger, mix: Mix) -> tuple[int, int, int]:
+    """A slot, the expert that it would get, and the slot that would get its expert in turn, if any."""
+    dice, num_slots, kind = board.dice, len(board.experts), uniform(board.dice)
+    slot, workload = below(dice, num_slots), below(dice, ledger.sums.shape[2])
+    for _ in range(mix.contest - 1):
+        rival = below(dice, num_slots)
+        busier = strain(ledger, board.rank_of[rival], workload) > strain(ledger, board.rank_of[slot], workload)
+        slot = rival if busier else slot
+    start = board.server_of[slot] * board.span if board.span < num_slots else 0
+    other = start + below(dice, board.span)
+    if kind < mix.recount:
+        for _ in range(_DRAWS_FOR_A_SPARE):
+            if board.counts[board.experts[other]] == 1:
+                other = start + below(dice, board.span)
+        return other, int64(board.experts[slot]), int64(NO_SLOT)
+    if kind > 1 - mix.similar:
+        reach = 2 * uniform(dice) - 1
+        offset = int(reach * reach * reach * (len(board.order) // 4 + 2)) + (1 if reach > 0 else -1)
+        expert = board.order[min(max(board.position[board.experts[slot]] + offset, 0), len(board.order) - 1)]
+        similar = int64(board.holders[expert, below(dice, board.counts[expert])])
+        other = similar if start <= similar < start + board.span else other
+    return slot, int64(board.experts[other]), other
+
+
+@step
+def allowed(board: Board, ledger: Ledger, slot: int, expert: int, other: int) -> bool:
+    """Whether every expert keeps a slot, and no rank holds one twice."""
+    if ledger.held[board.rank_of[slot], expert, SHARE] > 0:
+        return False
+    if other == NO_SLOT:
+        return bool(board.counts[board.experts[slot]] > 1)
+    return bool(ledger.held[board.rank_of[other], board.experts[slot], SHARE] == 0)
+
+
+@step
+def weights_moved(board: Board, slot: int, expert: int, other: int) -> int:
+    """How many more experts would have to be copied to a rank."""
+    running, leaving = board.running, board.experts[slot]
+    moved = int64(running[board.rank_of[slot], leaving]) - int64(running[board.rank_of[slot], expert])
+    if other != NO_SLOT:
+        moved += int64(running[board.rank_of[other], expert]) - int64(running[board.rank_of[other], leaving])
+    return moved
+
+
+@step
+def _list_holders(board: Board, expert: int, side: int, lost: int, gained: int) -> int:
+    """Put an expert's slots on trial, without `lost` and with `gained`, and return their number."""
+    row, count = len(board.counts) + side, 0
+    for index in range(board.counts[expert]):
+        slot = board.holders[expert, index]
+        if NO_SLOT < gained < slot:
+            board.holders[row, count], gained = gained, int64(NO_SLOT)
+            count += 1
+        if slot != lost:
+            board.holders[row, count] = slot
+            count += 1
+    if gained != NO_SLOT:
+        board.holders[row, count] = gained
+        count += 1
+    return count
+
+
+@step
+def share_out(board: Board, ledger: Ledger, first: int, second: int, side: int, lost: int, gained: int) -> None:
+    """Put on trial all the shares of one of the two experts, which loses and gains a slot or `NO_SLOT`."""
+    fleet, expert, trial = board.fleet, second if side else first, ledger.trial
+    num_ranks, num_servers = fleet.num_ranks, len(trial) - fleet.num_ranks
+    for index in range(board.counts[expert]):
+        slot = board.holders[expert, index]
+        for level in range(2 if num_servers else 1):
+            place = num_ranks + board.server_of[slot] if level else int64(board.rank_of[slot])
+            open_bin(ledger, place, first, second)
+            trial[place, side, SHARE] = trial[place, side, JITTER] = 0
+    count = _list_holders(board, expert, side, lost, gained)
+    slots = board.holders[len(board.counts) + side]
+    luck = divide(fleet, slots, count, board.shares) / count
+    for index in range(count):
+        for level in range(2 if num_servers else 1):
+            place = num_ranks + board.server_of[slots[index]] if level else int64(board.rank_of[slots[index]])
+            open_bin(ledger, place, first, second)
+            if level:
+                remote = board.shares[index] - staying(fleet, slots, count, index)
+                trial[place, side, SHARE] += remote * num_servers / (num_servers - 1)
+            else:
+                trial[place, side, SHARE] = board.shares[index]
+                trial[place, side, JITTER] = _JITTER_WEIGHT * luck * (1 - luck) / num_ranks**2
+
+
+@step
+def try_out(board: Board, ledger: Ledger, slot: int, expert: int, other: int) -> None:
+    """Put a move on trial in the ledger."""
+    leaving, trial = int64(board.experts[slot]), ledger.trial
+    unshared = board.counts[leaving] == 1 and board.counts[expert] == 1
+    if other == NO_SLOT or not (unshared or board.fleet.rule == EVEN):
+        for side in range(2):
+            share_out(board, ledger, leaving, expert, side, other if side else slot, slot if side else other)
+        return
+    # The two replicas take their shares with them, and no other changes.
+    here, there = int64(board.rank_of[slot]), int64(board.rank_of[other])
+    given, taken = ledger.held[here, leaving, SHARE], ledger.held[there, expert, SHARE]
+    for _ in range(2 if len(trial) > ledger.num_ranks and board.server_of[slot] != board.server_of[other] else 1):
+        open_bin(ledger, here, leaving, expert)
+        open_bin(ledger, there, leaving, expert)
+        trial[here, 0, SHARE] -= given
+        trial[there, 0, SHARE] += given
+        trial[here, 1, SHARE] += taken
+        trial[there, 1, SHARE] -= taken
+        here, there = ledger.num_ranks + board.server_of[slot], ledger.num_ranks + board.server_of[other]
+
+
+@step
+def make(board: Board, slot: int, expert: int, other: int) -> None:
+    leaving = int64(board.experts[slot])
+    for side in range(2):
+        moving = expert if side else leaving
+        count = _list_holders(board, moving, side, other if side else slot, slot if side else other)
+        for index in range(count):
+            board.holders[moving, index] = board.holders[len(board.counts) + side, index]
+        board.counts[moving] = count
+    board.experts[slot] = expert
+    if other != NO_SLOT:
+        board.experts[other] = leaving

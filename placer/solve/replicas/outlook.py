@@ -1,0 +1,88 @@
+"""What the search expects of one layer's traffic, in the form that the ledger reads."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import NormalDist
+
+import numpy as np
+
+from ...core.arrays import Floats
+from ...cost.replicas.dispatch import Fleet
+from ...cost.replicas.moments import Moments
+from ...cost.replicas.timing import ClusterPrices
+from .ledger import Views
+
+# Of the margin for a rank's spread, the share that is priced by the rank's own variance.
+_MARGIN = 1.0
+_SHARP = 1.0
+# Links within a server count this much while the network hides them, so that tokens stay balanced.
+_HIDDEN_LINKS = 0.25
+
+
+@dataclass(frozen=True)
+class Outlook:
+    views: Views
+    spread: Floats  # [views], a typical bin's standard deviation
+    loads: Floats  # [experts], over all workloads, in units of a mean rank's
+    extreme: float  # How many standard deviations above their mean the busiest of equal ranks lies.
+
+    @classmethod
+    def of(
+        cls, moments: Sequence[Moments], shares: Floats, fleet: Fleet, top_k: int, prices: ClusterPrices | None = None
+    ) -> "Outlook":
+        """`moments` has a step's tokens in each workload, and `shares` [workloads] their importance."""
+        num_ranks, shares = fleet.num_ranks, shares / shares.sum()
+        extreme = NormalDist().inv_cdf((max(num_ranks, 2) - 0.375) / (max(num_ranks, 2) + 0.25))  # Blom's formula.
+        tokens = np.array([each.mean.sum() / num_ranks for each in moments])
+        parts = [each.scaled(1 / size) for each, size in zip(moments, tokens, strict=True)]
+        spread = np.sqrt([each.variance.sum() / fleet.num_slots * fleet.slots_per_rank for each in parts])
+        loads = shares @ np.array([each.mean for each in parts])
+        weights, read, hidden = shares, np.zeros(len(shares)), 0.0
+        if prices:
+            steps = tokens * num_ranks / top_k
+            reached = 1 - (1 - 1 / fleet.num_servers) ** top_k  # The chance that a token needs a given server.
+            senders = steps * (1 - 1 / fleet.num_servers) / fleet.ranks_per_server
+            link_us = prices.link_us * (1 - (1 - 1 / num_ranks) ** top_k) * num_ranks / top_k
+            network_bound = shares @ senders * reached * prices.network_us > shares @ tokens * link_us
+            token_us = prices.token_us + link_us * (_HIDDEN_LINKS if network_bound else 1)
+            weights, hidden = shares * tokens * token_us, prices.token_us / token_us
+            read = prices.read_us / (tokens * token_us)
+            if network_bound:
+                parts += [_per_token(each, step, top_k) for each, step in zip(moments, steps, strict=True)]
+                weights = np.append(weights, shares * senders * prices.network_us)
+                spread = np.append(spread, np.sqrt(reached * (1 - reached) / senders))
+        views = Views(
+            np.array([each.mean for each in parts]), np.array([each.variance for each in parts]), _pairs(parts),
+            weights / weights.sum(), read, tokens, float(hidden), _MARGIN * extreme, top_k,
+        )  # fmt: skip
+        return cls(views, spread, loads, extreme)
+
+    def sharpness(self, blur: Floats) -> Floats:
+        """For soft maxima that also pass over differences as small as `blur` [stages], as [stages, views]."""
+        return np.asarray(self.extreme / np.hypot(self.spread / _SHARP, blur[:, None]))
+
+    def replica_loads(self, most: int) -> Floats:
+        """What one replica adds to its rank's level at each count of replicas, [experts, most + 1]."""
+        views, count = self.views, np.maximum(np.arange(most + 1), 1)
+        workloads = len(views.read)
+        weights, spread = views.weights[:workloads], self.spread[:workloads]
+        noise = weights * views.margin / np.maximum(2 * spread, 1e-9) @ views.variance[:workloads] / weights.sum()
+        return np.asarray(self.loads[:, None] / count + noise[:, None] / count**2)
+
+
+def _per_token(step: Moments, num_tokens: float, top_k: int) -> Moments:
+    """The odds that a token chooses each expert, and by how much each pair's odds exceed independent choices'."""
+    odds, others = step.mean / num_tokens, 1 - 1 / top_k
+    if step.together is None:
+        return Moments(odds, np.zeros(len(odds)))
+    return Moments(odds, -others * odds**2, step.together - others * np.outer(odds, odds))
+
+
+def _pairs(parts: Sequence[Moments]) -> Floats:
+    size = len(parts[0].mean) if any(each.covariance is not None for each in parts) else 0
+    pairs = np.zeros((len(parts), size, size), np.float32)
+    for matrix, each in zip(pairs, parts, strict=True):
+        if each.covariance is not None:
+            matrix[:] = each.covariance
+            np.fill_diagonal(matrix, 0)
+    return pairs
