@@ -259,6 +259,22 @@ def test_a_plan_that_cannot_be_applied_is_refused(tmp_path, plan, config, messag
     assert_refused(tmp_path, message, plan)
 
 
+@pytest.mark.parametrize("num_ranks", [2, 4, 8])  # Fewer than the groups, as many, and more.
+def test_the_command_in_a_refusal_makes_a_plan_that_is_accepted(tmp_path, placer_command, make_trace, num_ranks):
+    rows = dict.fromkeys(STACKED, ("U8", [16, 1], bytes(range(16))))
+    source = save(tmp_path / "in", rows, num_experts=16, num_hidden_layers=2, n_group=4, topk_group=2)
+    placer.write_trace(make_trace(placer.read_model(source)), "trace.npz")
+    placer.write_plan(ReplicaPlan({1: np.arange(16).reshape(-1, num_ranks).T}), "mixed.json")
+    refusal = placer_command("permute", "in", "mixed.json", "-o", "out", status=2).output
+    remedy = refusal.partition("with: placer ")[2].replace("INPUT", "trace.npz").replace("CHECKPOINT", "in")
+    placer_command(*remedy.split())
+    placer_command("permute", "in", "plan.json", "-o", "out")
+    old_ids = np.frombuffer(load_file(tmp_path / "out" / "model.safetensors")[f"{MLP}gate.weight"][2], np.uint8)
+    planned = placer.read_plan("plan.json").layers[1]
+    assert np.sort(old_ids.reshape(num_ranks, -1)).tolist() == np.sort(planned).tolist()
+    assert all(len(set(group // 4)) == 1 for group in old_ids.reshape(4, 4))
+
+
 @pytest.mark.parametrize(
     ("tensors", "message"),
     [
