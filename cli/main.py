@@ -6,7 +6,7 @@ import click
 
 from placer import InputError, __version__
 
-from . import evaluate, inspect, permute, record, solve
+from . import evaluate, export, inspect, permute, record, solve
 
 
 class _BadInput(click.ClickException):
@@ -30,7 +30,7 @@ class _Placer(click.Group):
 @click.group(
     "placer",
     cls=_Placer,
-    commands=[solve.command, evaluate.command, inspect.command, record.command, permute.command],
+    commands=[solve.command, evaluate.command, export.command, inspect.command, record.command, permute.command],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, message="placer %(version)s")

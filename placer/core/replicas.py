@@ -154,6 +154,10 @@ def default_layout(num_experts: int, num_ranks: int, num_slots: int, runtime: Ru
     per_rank = num_slots // num_ranks
     stride = num_experts if runtime == "tensorrt-llm" else num_slots
     first = np.arange(num_ranks) * stride // num_ranks
+    if runtime == "vllm-ascend":
+        first = np.arange(num_ranks) * (num_experts // num_ranks) + np.arange(num_ranks).clip(
+            0, num_experts % num_ranks
+        )
     return ((first[:, None] + np.arange(per_rank)) % num_experts).astype(np.int32)
 
 

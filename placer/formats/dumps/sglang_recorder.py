@@ -62,7 +62,7 @@ def read_part(source: Opened, model: Model | None) -> Loads | _RankFile:
 
 def _in_time_order(ring: Ints) -> Ints:
     """A dump clears the ring buffer but not its write position, so the next recording starts after the unused rows."""
-    busy = ring.any(axis=(1, 2))
+    busy = np.asarray(ring.any(axis=(1, 2)))
     starts = np.flatnonzero(busy & ~np.roll(busy, 1))
     return np.roll(ring, -starts[0], axis=0) if len(starts) == 1 and busy[0] and busy[-1] else ring
 

@@ -1,6 +1,7 @@
 """The HD-MoE authors' placements: a folder with one .npz for each MoE layer."""
 
 import re
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -52,6 +53,23 @@ def read_folder(folder: Path, model: Model | None) -> Plan:
     with blame(folder):
         options = Options(accounting="hd-moe")
         return Plan(dict(sorted(layers.items())), model, hardware, options, placer_version="")
+
+
+def encode_layer(shards: Shards, order: Ints, layer: int, model: Model, hardware: Hardware) -> tuple[str, bytes]:
+    """One layer's file name and content. `order` [nodes] is the physical node of each logical one."""
+    position, num_nodes = model.moe_layers.index(layer), len(order)
+    shares = np.zeros((len(model.moe_layers), model.num_experts, num_nodes))
+    shares[position] = shards.columns(num_nodes)[:, order] / model.width
+    mapping = np.eye(num_nodes, dtype=np.int64)[order].reshape(num_nodes, *hardware.network.shape)
+    file = BytesIO()
+    np.savez_compressed(file, arr1=shares, arr2=mapping)
+    return f"arrays_{speeds(hardware)}_in_layer_{position}.npz", file.getvalue()
+
+
+def speeds(hardware: Hardware) -> str:
+    """As the authors write them in the names of files and folders."""
+    rates = (hardware.tflops, hardware.link_bandwidth)
+    return "{}_TFLOPS_{}_GBPS".format(*(np.format_float_positional(float(rate), trim="0") for rate in rates))
 
 
 def _physical_nodes(mapping: NDArray[Any]) -> Ints:

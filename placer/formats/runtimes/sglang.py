@@ -60,11 +60,13 @@ def launch(plan: ReplicaPlan, path: str) -> Launch:
     if plan.model and plan.model.family in _IGNORING_FAMILIES:
         limits.append(f"SGLang 1.0.1 has no expert placement for {plan.model.family} models, and ignores this file.")
     if redundant:
-        flags += [flag("--moe-a2a-backend", "deepep"), flag("--ep-dispatch-algorithm", "static")]
+        flags += [flag("--moe-a2a-backend", "deepep"), flag("--ep-dispatch-algorithm", "dynamic")]
         limits += [
             "Keep an all-to-all backend (deepep or another): without one, older SGLang, such as 0.5.9, silently "
             "gives wrong outputs with redundant experts.",
-            f"Each rank sends to its nearest replica, so the figure is for {servers} server{'s' * (servers > 1)}. "
+            "Keep dynamic dispatch. With static, SGLang's default, a rank without a near replica sends everything to "
+            "one drawn at random, and the balance is worse than the figure.",
+            f"The nearest replica depends on the servers, and the figure is for {servers}. "
             "For another number, solve again with --servers.",
         ]
     limits.append("With --enable-eplb, SGLang replaces this placement at its first rebalance.")
