@@ -29,7 +29,7 @@ def print_solution(out: Console, solution: "ReplicaSolution") -> None:
         for name, count in Counter(busy).most_common():
             if name in labels:
                 layers = "every layer" if count == len(busy) else counted(count, "layer")
-                out.print(f'"{labels[name]}" was not beaten, and is the plan, in {layers}.')
+                out.print(f'"{labels[name]}" did better than the search, and is the plan, in {layers}.')
 
 
 def print_evaluation(out: Console, evaluation: ReplicaEvaluation) -> None:

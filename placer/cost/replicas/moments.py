@@ -14,6 +14,8 @@ _MAX_PASSAGES = 1024
 _WINDOWS = 16
 # At a drift of 1, the share of the variance between passages, or between windows of steps, that is hedged against.
 _HEDGE = 0.1
+# And the share of its own load by which an expert may change in ways that a trace of a few sequences cannot show.
+_OWN_DRIFT = 0.07
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,7 @@ def token_moments(choices: Ints, num_experts: int, batch: int, phase: Phase, dri
     passages = (counts / np.bincount(passage)[:, None] - odds) * batch * np.sqrt(share / num_passages)
     # An expert that the trace never saw is rare, not impossible.
     variance = batch * (odds * (1 - odds) + 1 / num_tokens) + np.square(passages).sum(axis=0)
+    variance += np.square(_OWN_DRIFT * drift * batch * odds)
     if (together := co_activation(choices, num_experts)) is None:
         return Moments(odds * batch, variance)
     covariance = batch * (together - np.outer(odds, odds)) + _shrunk_products(passages)

@@ -124,10 +124,6 @@ class Scorer:
             return Figures(balance, leaving, crossings)
         return Figures(balance, leaving, crossings, flows.compute_us(prices), flows.traffic_us(prices))
 
-    def objective(self, ranks: Ints, fleet: Fleet) -> float:
-        """The mean of what a solve minimises."""
-        return float(self.weights @ self.figures(ranks, fleet).objective)
-
     @cached_property
     def _tokens(self) -> tuple[Ints, Ints]:
         """Each token's experts, [tokens, top_k], and where each step's tokens begin, [steps + 1]."""

@@ -11,7 +11,7 @@ from ...core.errors import InputError
 from ...core.parallel import Progress, Workers
 from ...core.replicas import ReplicaOptions, ReplicaPlan, require_valid_slots
 from ...solve.effort import Deadline
-from ...solve.replicas.pipeline import ReplicaProblem
+from ...solve.replicas.pipeline import ReplicaProblem, place_layer
 from ...solve.replicas.replan import Frontier, count_moves, frontier, keep_slots, spend
 from ..inputs import Inputs, ModelLike, chosen_layers, find_model, load_workloads, source_of
 from .evaluate import baselines_of, placed_layers
@@ -134,16 +134,11 @@ class _Clock:
 def _search(
     study: ReplicaStudy, rivals: Mapping[ReplicaStrategy, Placement], workers: Workers
 ) -> tuple[dict[int, ReplicaStrategy], Placement]:
-    problem, validation, clock = study.problem, study.validation, _Clock(study, workers)
+    problem, trial, validation, clock = study.problem, study.trial, study.validation, _Clock(study, workers)
 
     def solve_layer(layer: int) -> tuple[ReplicaStrategy, Ints]:
         baselines = {name: placement[layer] for name, placement in rivals.items()}
-        if (search := problem.search(layer, clock.for_layer(layer))) is None:
-            return "placer" if problem.options.keep_groups else "default", problem.idle_layout(baselines)
-        candidates: dict[ReplicaStrategy, Ints] = {"placer": search.solve(baselines["eplb"]).ranks}
-        candidates |= {name: ranks for name, ranks in baselines.items() if problem.allows(ranks)}
-        scorer = validation.layer(layer)
-        return min(candidates.items(), key=lambda candidate: scorer.objective(candidate[1], problem.fleet))
+        return place_layer(problem, trial, validation, layer, baselines, clock.for_layer(layer))
 
     found = dict(zip(study.layers, workers.map(solve_layer, study.layers, "Search"), strict=True))
     return {layer: name for layer, (name, _) in found.items()}, {layer: ranks for layer, (_, ranks) in found.items()}

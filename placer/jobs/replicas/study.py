@@ -1,7 +1,7 @@
 """What the replica jobs share: workloads split three ways, and scoring placements on the test part."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -67,10 +67,17 @@ class ReplicaStudy:
         # Time needs a batch size, so on a cluster totals are never taken as they are.
         self._totals_batch = self._batch if cluster else options.batch
         self.problem = ReplicaProblem(
-            [batched(each.fit, self._totals_batch) for each in self.parts], weights / weights.sum(),
+            [batched(each.known, self._totals_batch) for each in self.parts], weights / weights.sum(),
             Fleet.of(num_ranks, num_slots, options.servers or 1, options.dispatch or "even"), sizes.num_groups,
             ClusterPrices.of(sizes, cluster) if cluster else None, options,
         )  # fmt: skip
+
+    @cached_property
+    def trial(self) -> ReplicaProblem | None:
+        """The problem without the validation part, if there is one."""
+        if all(each.fit is each.known for each in self.parts):
+            return None
+        return replace(self.problem, demands=[batched(each.fit, self._totals_batch) for each in self.parts])
 
     def _exam(self, demands: Sequence[Demand], batch: int | None, stream: int, routed: bool) -> Exam:
         rng, problem = np.random.default_rng([self.options.seed, stream]), self.problem

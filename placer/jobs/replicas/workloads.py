@@ -31,6 +31,7 @@ class Parts:
     fit: Demand
     validation: Demand
     test: Demand
+    known: Demand  # Fit and validation together: all that may shape a plan.
     basis: Basis
 
 
@@ -87,8 +88,8 @@ def divide(workload: Trace | Loads, model: Model, options: ReplicaOptions, use: 
             whole = TokenDemand(*sizes, tokens, workload, batch, options.phase)
     if use == "split" and len(parts[0]) < len(whole.members):
         fit, validation, test = map(whole.part, parts)
-        return Parts(workload.name, whole, fit, validation, test, "held-out")
-    return Parts(workload.name, whole, whole, whole, whole, "unseen" if use == "unseen" else "in-sample")
+        return Parts(workload.name, whole, fit, validation, test, whole.part(np.union1d(*parts[:2])), "held-out")
+    return Parts(workload.name, whole, whole, whole, whole, whole, "unseen" if use == "unseen" else "in-sample")
 
 
 def batched(demand: Demand, batch: int | None) -> Demand:

@@ -14,6 +14,7 @@ from .moves import NO_SLOT, Board, Mix, allowed, make, propose, share_out, sort_
 class Stages(NamedTuple):
     temperature: Floats  # [stages]
     price: Floats  # [stages], of moving one expert's weights
+    ceiling: Floats  # [stages], the load past which a replica may not grow
     sharpness: Floats  # [stages, views]
     placements: Ints  # [stages, slots], filled in at the end of each
     costs: Floats  # [stages], likewise
@@ -49,7 +50,7 @@ def anneal(
         temperature, price = stages.temperature[stage], stages.price[stage]
         for _ in range(tries):
             slot, expert, other = propose(board, ledger, mix)
-            if not allowed(board, ledger, slot, expert, other):
+            if not allowed(board, ledger, slot, expert, other, stages.ceiling[stage]):
                 continue
             leaving, more = int64(board.experts[slot]), weights_moved(board, slot, expert, other)
             if moved + more > budget:

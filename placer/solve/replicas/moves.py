@@ -95,12 +95,13 @@ def propose(board: Board, ledger: Ledger, mix: Mix) -> tuple[int, int, int]:
 
 
 @step
-def allowed(board: Board, ledger: Ledger, slot: int, expert: int, other: int) -> bool:
-    """Whether every expert keeps a slot, and no rank holds one twice."""
+def allowed(board: Board, ledger: Ledger, slot: int, expert: int, other: int, ceiling: float) -> bool:
+    """Whether every expert keeps a slot, no replica's load grows past `ceiling`, and no rank holds one twice."""
     if ledger.held[board.rank_of[slot], expert, SHARE] > 0:
         return False
     if other == NO_SLOT:
-        return bool(board.counts[board.experts[slot]] > 1)
+        left = board.counts[board.experts[slot]] - 1
+        return bool(left > 0 and board.loads[board.experts[slot]] <= ceiling * left)
     return bool(ledger.held[board.rank_of[other], board.experts[slot], SHARE] == 0)
 
 

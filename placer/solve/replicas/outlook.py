@@ -14,7 +14,7 @@ from .ledger import Views
 
 # Of the margin for a rank's spread, the share that is priced by the rank's own variance.
 _MARGIN = 1.0
-_SHARP = 1.0
+_SHARP = 0.7
 # Links within a server count this much while the network hides them, so that tokens stay balanced.
 _HIDDEN_LINKS = 0.25
 

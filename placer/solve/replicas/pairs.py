@@ -10,9 +10,9 @@ from ...core.arrays import Floats, Ints
 from ...core.compiled import kernel, step
 from .moves import below, uniform
 
-_CELLS = 512  # In half the limit.
+_CELLS = 1024  # In half the limit.
 _ZERO = np.float32(0)
-_HOT, _COLD, _ROUNDS = 6.0, 0.7, 4
+_HOT, _COLD, _ROUNDS = 6.0, 1.0, 4
 
 
 def search_counts(loads: Floats, counts: Ints, tries: int, seed: int) -> Ints:
@@ -22,7 +22,8 @@ def search_counts(loads: Floats, counts: Ints, tries: int, seed: int) -> Ints:
     best, shortfall = counts.copy(), np.zeros(_CELLS, np.float32)
     if len(spares):
         limit, dice = float((sizes + sizes[::-1]).max()), np.array([seed], np.uint64)
-        _search(loads, counts.copy(), spares, best, shortfall, limit, tries, dice)
+        ceiling = float(max(sizes[-1], 2 * sizes.mean()))
+        _search(loads, counts.copy(), spares, best, shortfall, limit, ceiling, tries, dice)
     return best
 
 
@@ -84,8 +85,10 @@ def _tally(shortfall: Floats, loads: Floats, counts: Ints, scale: float) -> tupl
 
 @kernel
 def _search(
-    loads: Floats, counts: Ints, spares: Ints, best: Ints, shortfall: Floats, limit: float, tries: int, dice: Ints
-) -> None:
+    loads: Floats, counts: Ints, spares: Ints, best: Ints, shortfall: Floats, limit: float, ceiling: float,
+    tries: int, dice: Ints,
+) -> None:  # fmt: skip
+    """Until the last round, no replica may outgrow `ceiling`, as it would be hard to split again."""
     scale, total, overflow = 2 * _CELLS / limit, 0.0, 0.0
     length = max(tries // _ROUNDS, 1)
     temperature, cooling = _HOT, (_COLD / _HOT) ** (1 / length)
@@ -100,6 +103,8 @@ def _search(
         spare, taker = below(dice, len(spares)), below(dice, len(counts))
         giver = spares[spare]
         if giver == taker or counts[taker] + 1 == loads.shape[1]:
+            continue
+        if loads[giver, counts[giver] - 1] > ceiling and tried < tries - length:
             continue
         change = _recount(shortfall, loads, counts, giver, taker, scale) - total
         if change <= 0 or change < -temperature * np.log(1 - uniform(dice)):

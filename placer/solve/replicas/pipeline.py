@@ -11,11 +11,14 @@ from ...core.replicas import ReplicaOptions, count_duplicates, default_layout
 from ...cost.replicas.demand import Demand
 from ...cost.replicas.dispatch import Fleet
 from ...cost.replicas.moments import Moments
+from ...cost.replicas.score import Exam
 from ...cost.replicas.timing import ClusterPrices
 from ..effort import Deadline
 from .baselines import by_server, eplb, eplb_hierarchical, without_duplicates
 from .outlook import Outlook
 from .search import Found, Search
+
+_TRIAL_SHARE = 0.65
 
 
 @dataclass(frozen=True)
@@ -71,7 +74,7 @@ class ReplicaProblem:
             baselines["eplb-hierarchical"], np.ones(self.num_experts), self.fleet.ranks_per_server
         )
 
-    def search(self, layer: int, deadline: Deadline) -> "LayerSearch | None":
+    def search(self, layer: int, deadline: Deadline, effort_share: float = 1.0) -> "LayerSearch | None":
         """None if there is nothing to decide, as the layer is idle or every rank holds every expert."""
         busy = [index for index, demand in enumerate(self.demands) if demand.totals(layer).any()]
         if not busy or self.fleet.num_ranks == 1 or self.fleet.slots_per_rank == self.num_experts:
@@ -79,7 +82,7 @@ class ReplicaProblem:
         moments = [self.demands[index].moments(layer, self.options.drift) for index in busy]
         outlook = Outlook.of(moments, self.shares[busy], self.fleet, self.demands[0].top_k, self.prices)
         rng = np.random.default_rng([self.options.seed, layer])
-        search = Search(outlook, self.fleet, self.options.effort, rng, deadline, self.options.keep_groups)
+        search = Search(outlook, self.fleet, self.options.effort, rng, deadline, self.options.keep_groups, effort_share)
         return LayerSearch(self, search, moments, self.shares[busy])
 
 
@@ -97,8 +100,10 @@ class LayerSearch:
             return search.solve(self._grouped())
         if not (self.problem.prices and self.problem.has_whole_groups):
             return search.solve(start)
-        half = replace(search, effort_share=0.5)
-        grouped = half.polish(replace(half, confined=True).solve(self._grouped()).ranks)
+        half = replace(search, effort_share=search.effort_share / 2)
+        grouped = half.polish(
+            replace(search, confined=True, effort_share=search.effort_share / 3).solve(self._grouped()).ranks, 1 / 3
+        )
         return min(grouped, half.solve(start), key=lambda found: found.cost)
 
     def _grouped(self) -> Ints:
@@ -111,3 +116,28 @@ class LayerSearch:
             search = replace(self.search, outlook=outlook, fleet=servers, confined=False, effort="quick")
             groups = replace(search, deadline=Deadline(None)).solve(groups).ranks
         return by_server(self.search.outlook.loads, fleet, groups)
+
+
+def place_layer(
+    problem: ReplicaProblem, trial: ReplicaProblem | None, validation: Exam, layer: int,
+    baselines: Mapping[ReplicaStrategy, Ints], deadline: Deadline,
+) -> tuple[ReplicaStrategy, Ints]:  # fmt: skip
+    """Search on the `trial` problem, let `validation` choose a strategy, and finish on all of `problem`.
+
+    Without a trial, nothing is held out for validation, and the search runs on the problem itself.
+    """
+    if (final := problem.search(layer, deadline)) is None:
+        return "placer" if problem.options.keep_groups else "default", problem.idle_layout(baselines)
+    first = trial.search(layer, deadline, _TRIAL_SHARE) if trial else None
+    rivals = first.problem.baselines(layer) if first else baselines
+    ranks, scorer = (first or final).solve(rivals["eplb"]).ranks, validation.layer(layer)
+    searched = scorer.figures(ranks, problem.fleet).objective
+    leads: dict[ReplicaStrategy, float] = {"placer": 0.0}
+    for name, rival in rivals.items():
+        if problem.allows(baselines[name]):
+            # The search is usually the better, so a baseline has to win by more than the noise.
+            lead = searched - scorer.figures(rival, problem.fleet).objective
+            leads[name] = float(scorer.weights @ lead) - ((validation.error(lead) or 0.0) if first else 0.0)
+    if (winner := max(leads, key=leads.__getitem__)) != "placer":
+        return winner, baselines[winner]
+    return winner, final.search.polish(ranks, 1 - _TRIAL_SHARE).ranks if first else ranks

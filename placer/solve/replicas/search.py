@@ -2,6 +2,8 @@
 
 import time
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,6 +11,7 @@ from ...core.arrays import Floats, Ints
 from ...core.choices import Effort
 from ...cost.replicas.dispatch import Fleet, Replicas
 from ..effort import Deadline
+from ..packing import apportion
 from .anneal import Stages, anneal
 from .baselines import without_duplicates
 from .ledger import empty_ledger
@@ -17,14 +20,26 @@ from .outlook import Outlook
 from .pairs import pair_up, search_counts
 
 # Moves tried in one layer: this many for each slot, and for each of `_EXTRA_SLOTS` more.
-TRIES_PER_SLOT: dict[Effort, int] = {"quick": 100, "normal": 2_500, "best": 25_000}
+TRIES_PER_SLOT: dict[Effort, int] = {"quick": 40, "normal": 1_200, "best": 12_000}
 _EXTRA_SLOTS = 100
 _STAGES = 24
-_HOT, _WARM, _COLD = 0.1, 0.01, 1e-4
-_NOISE_FLOOR = 0.05
-_HEAT = 0.3
-_MIX = Mix(0.15, 0.5, 2)
+_SCOUTS, _SCOUT_SHARE = 3, 0.2
+_MIX = Mix(recount=0.15, similar=0.8, contest=3)
+_TEMPERATURE = 0.1  # Relative to that at which ranks would differ by the whole blur.
 _PRICE_RANGE, _PRICE_STAGES = 200, 40
+
+
+class Heat(NamedTuple):
+    """How far ranks' loads may stray: by this `share` of the mean, or by so many `spreads` of their own noise."""
+
+    share: float
+    spreads: float
+
+    def blur(self, outlook: Outlook) -> float:
+        return max(self.share, self.spreads * float(outlook.spread[: len(outlook.views.read)].min()))
+
+
+_HOT, _WARM, _COLD = Heat(0.1, 4), Heat(0.01, 1.2), Heat(1e-4, 0.08)
 
 
 @dataclass(frozen=True)
@@ -49,39 +64,50 @@ class Search:
     def _tries(self) -> int:
         return int(self.effort_share * TRIES_PER_SLOT[self.effort] * (self.fleet.num_slots + _EXTRA_SLOTS))
 
+    @cached_property
+    def _ceiling(self) -> float:
+        """A mean rank's load, or the least that the heaviest replica can have if that is more."""
+        loads = self.outlook.loads
+        return max(float((loads / apportion(loads, self.fleet.num_slots)).max()), 1.0)
+
     def mend(self, ranks: Ints) -> Ints:
         span = self.fleet.ranks_per_server if self.confined else self.fleet.num_ranks
         return without_duplicates(ranks, self.outlook.loads, span)
 
     def solve(self, start: Ints) -> Found:
         """The best placement found from `start` [ranks, slots per rank], which may hold duplicates."""
-        if self.fleet.slots_per_rank != 2:
-            return self.cool(self.mend(start), _HOT, 1.0)
-        paired = self.cool(self.mend(self._paired(start)), _WARM, 0.3)
-        return min(paired, self.cool(self.mend(start), _HOT, 0.4), key=lambda found: found.cost)
+        mended, pairs = self.mend(start), self.fleet.slots_per_rank == 2
+        if self.effort == "quick" and not pairs:
+            return self._cool(mended, _HOT, 1.0)
+        # Replica counts set early, and now and then badly. A few short runs are safer than one long one.
+        found = [self._cool(mended, _HOT, _SCOUT_SHARE) for _ in range(1 if pairs else _SCOUTS)]
+        if pairs:
+            found.append(self.price(self.mend(self._paired(start))))
+        return self.polish(min(found, key=lambda each: each.cost).ranks, 1 - _SCOUTS * _SCOUT_SHARE)
 
-    def polish(self, start: Ints) -> Found:
-        return self.cool(start, _WARM, 0.3)
+    def polish(self, start: Ints, share: float) -> Found:
+        """Improve a good placement, with this `share` of the effort."""
+        return min(self.price(start), self._cool(start, _WARM, share), key=lambda each: each.cost)
 
-    def cool(self, start: Ints, hottest: float, share: float) -> Found:
-        """Anneal from a heat at which ranks differ by about `hottest` of their load, with a `share` of the effort."""
-        coldest = max(_COLD, _NOISE_FLOOR * float(self.outlook.spread.min()))
-        blur = np.geomspace(max(hottest, 2 * coldest), coldest, _STAGES)
+    def _cool(self, start: Ints, heat: Heat, share: float) -> Found:
+        blur = np.geomspace(heat.blur(self.outlook), _COLD.blur(self.outlook), _STAGES)
         sharpness = self.outlook.sharpness(blur)
-        temperature = _HEAT * blur**2 * (sharpness @ self.outlook.views.weights) / self.fleet.num_ranks
-        stages = self._run(start, temperature, np.zeros(_STAGES), sharpness, share)
+        temperature = _TEMPERATURE * blur**2 * (sharpness @ self.outlook.views.weights) / self.fleet.num_ranks
+        # A replica that outgrows a rank while all is loose could not be split again once the ranks are full.
+        ceiling = np.where(np.arange(_STAGES) < _STAGES // 2, self._ceiling, np.inf)
+        stages = self._run(start, temperature, sharpness, share, ceiling=ceiling)
         best = int(stages.costs.argmin())
         return Found(stages.placements[best].reshape(start.shape), float(stages.costs[best]))
 
     def price(self, ranks: Ints) -> Found:
-        stages = self._run(ranks, np.ones(1), np.zeros(1), self.outlook.sharpness(np.ones(1)), 0.0)
+        stages = self._run(ranks, np.ones(1), self.outlook.sharpness(np.ones(1)), 0.0)
         return Found(ranks, float(stages.costs[0]))
 
     def depart(self, start: Ints, current: Ints, budget: int, least_price: float) -> list[Found]:
         """Placements ever further from `current`, as the price of moving an expert falls. None exceeds `budget`."""
         price = least_price * np.geomspace(_PRICE_RANGE, 0.5, _PRICE_STAGES)
         sharpness = self.outlook.sharpness(np.sqrt(price))
-        stages = self._run(start, 0.1 * price, price, sharpness, 1.0, current, budget)
+        stages = self._run(start, 0.1 * price, sharpness, 1.0, price=price, current=current, budget=budget)
         return list(map(Found, stages.placements.reshape(-1, *start.shape), stages.costs.tolist()))
 
     def _paired(self, start: Ints) -> Ints:
@@ -90,7 +116,7 @@ class Search:
         for part in np.split(start, parts):
             members = np.unique(part)
             loads = self.outlook.replica_loads(min(len(part), part.size - len(members) + 1))[members]
-            tries = 0 if self.deadline.passed else self._tries // (3 * parts)
+            tries = 0 if self.deadline.passed else self._tries // parts
             counts = search_counts(loads, np.bincount(self._counted(loads, part.size)), tries, self._seed())
             paired.append(members[pair_up(loads[np.arange(len(members)), counts], counts)])
         return np.concatenate(paired)
@@ -105,11 +131,15 @@ class Search:
         return int(self.rng.integers(1 << 62))
 
     def _run(
-        self, start: Ints, temperature: Floats, price: Floats, sharpness: Floats, share: float,
-        current: Ints | None = None, budget: int = 0,
+        self, start: Ints, temperature: Floats, sharpness: Floats, share: float, *,
+        ceiling: Floats | None = None, price: Floats | None = None, current: Ints | None = None, budget: int = 0,
     ) -> Stages:  # fmt: skip
-        fleet, views, count = self.fleet, self.outlook.views, len(price)
-        stages = Stages(temperature, price, sharpness, np.empty((count, start.size), np.int32), np.empty(count))
+        fleet, views, count = self.fleet, self.outlook.views, len(temperature)
+        stages = Stages(
+            temperature, np.zeros(count) if price is None else price,
+            np.full(count, np.inf) if ceiling is None else ceiling, sharpness,
+            np.empty((count, start.size), np.int32), np.empty(count),
+        )  # fmt: skip
         board, judge = self._board(start, current), self.outlook.sharpness(np.array([1e-7]))[0]
         mix = _MIX._replace(recount=_MIX.recount * (fleet.num_slots > len(board.counts)))
         tries = int(share * self._tries) // count
