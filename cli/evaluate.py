@@ -58,3 +58,5 @@ def command(plan_path: Path, inputs: tuple[Path, ...], jobs: int | None, as_json
     (replica_table if replicas else shard_table).print_evaluation(out, evaluation)
     if any(each.basis == "unseen" for each in evaluation.workloads):
         out.print("The baselines were fitted to the tokens that score them, which favours them.")
+        if not plan.inputs:
+            out.print("The placement lists no inputs. If it was fitted to these, its figures are in-sample.")

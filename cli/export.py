@@ -82,9 +82,9 @@ def _print_figures(out: "Console", export: "Export") -> None:
         table.add_row(name, figure.text(figure.plan), figure.text(figure.default), gain)
     out.print(table)
     out.print("\n" + _BASES[export.basis])
-    last = export.figures[-1]
-    if last.error is not None:
-        within = last.plan != last.default and abs(last.default - last.plan) <= last.error
+    first = export.figures[0]
+    if first.error is not None:
+        within = 0 < abs(first.default - first.plan) <= first.error
         out.print("+- is two standard errors." + " The difference is within that noise." * within)
 
 

@@ -155,9 +155,8 @@ def default_layout(num_experts: int, num_ranks: int, num_slots: int, runtime: Ru
     stride = num_experts if runtime == "tensorrt-llm" else num_slots
     first = np.arange(num_ranks) * stride // num_ranks
     if runtime == "vllm-ascend":
-        first = np.arange(num_ranks) * (num_experts // num_ranks) + np.arange(num_ranks).clip(
-            0, num_experts % num_ranks
-        )
+        each, extra = divmod(num_experts, num_ranks)
+        first = np.arange(num_ranks) * each + np.minimum(np.arange(num_ranks), extra)
     return ((first[:, None] + np.arange(per_rank)) % num_experts).astype(np.int32)
 
 

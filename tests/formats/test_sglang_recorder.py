@@ -51,7 +51,7 @@ def test_stat_drops_unused_rows_and_sums_in_64_bits(tmp_path):
     save(tmp_path / "a.pt", {"rank": 0, "logical_count": ring, "average_utilization_rate_over_window": None})
     for path in (tmp_path, tmp_path / "a.pt"):
         loads = read_workload(path)
-        assert (loads.num_steps, loads.runtime) == (2, "sglang")
+        assert (loads.num_steps, loads.runtime, loads.name) == (2, "sglang", str(path))
         assert loads.counts.sum(axis=0).tolist() == [[0, 0], [2 * most, 3]]
 
 

@@ -1,6 +1,7 @@
 """What servers record about their routing. To add a dump, write a module that fits `DumpFormat` and list it."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -32,6 +33,13 @@ _FORMATS: tuple[DumpFormat, ...] = (sglang_recorder, vllm_counts, logical_count,
 
 def find_format(source: Opened) -> DumpFormat | None:
     return next((dump_format for dump_format in _FORMATS if dump_format.matches(source)), None)
+
+
+def is_part(path: Path) -> bool:
+    """Whether a file is a dump, or one file of one."""
+    with suppress(InputError), opened(path, MAX_TRACE_BYTES) as source:
+        return find_format(source) is not None or tensorrt_llm.is_part(source)
+    return False
 
 
 def read_folder(folder: Path, model: Model | None, placement: ReplicaPlan | None) -> Trace | Loads:

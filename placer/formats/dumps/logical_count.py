@@ -32,7 +32,7 @@ def read_part(source: Opened, model: Model | None) -> Loads:
 
 
 def join(parts: Iterable[Loads], name: str) -> Loads:
-    return only_part(parts)
+    return only_part(parts, name)
 
 
 def loads_of(counts: Ints, name: str, runtime: Runtime | None = None) -> Loads:

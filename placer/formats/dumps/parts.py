@@ -1,6 +1,7 @@
 """Checks and sums that the dumps of several servers need."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,13 +16,13 @@ def several_dumps(evidence: str) -> InputError:
     return InputError(f"it holds more than one dump: {evidence}. {_ONE_DUMP}")
 
 
-def only_part(parts: Iterable[Loads]) -> Loads:
+def only_part(parts: Iterable[Loads], name: str) -> Loads:
     """The dump of a format that has one file for all ranks."""
     remaining = iter(parts)
     first = next(remaining)
     if (second := next(remaining, None)) is not None:
         raise several_dumps(f"{first.name} and {second.name}")
-    return first
+    return replace(first, name=name)
 
 
 def require_all_ranks(ranks: Sequence[int]) -> None:
@@ -37,7 +38,7 @@ def wide_counts(counts: Ints) -> Ints:
     """Counts as int64, checked before they are added up, since a sum could hide a bad one."""
     if counts.size and not 0 <= counts.min() <= counts.max() <= MAX_COUNT:
         raise InputError(f"its counts run from {counts.min()} to {counts.max()}. Check for a counter that overflowed")
-    return counts.astype(np.int64)
+    return counts.astype(np.int64, copy=False)
 
 
 def fold_slots(counts: Ints, slot_to_expert: Ints) -> Ints:

@@ -102,7 +102,7 @@ def join(parts: Iterable[Any], name: str) -> Trace | Loads:
     remaining = iter(parts)
     first = next(remaining)
     if isinstance(first, Loads):
-        return only_part(chain([first], remaining))
+        return only_part(chain([first], remaining), name)
     counts: dict[int, Ints] = {}
     choices: dict[int, list[tuple[int, Ints]]] = defaultdict(list)
     used_slots: dict[int, Ints] = {}

@@ -15,7 +15,7 @@ from ...core.model import Model
 from ...core.replicas import ReplicaPlan
 from ..arrays import whole_numbers
 from ..documents import decode_json
-from ..files import blame, reading, utf8_bytes
+from ..files import reading, utf8_bytes
 from ..limits import MAX_SETTINGS_BYTES, MAX_TRACE_BYTES
 from ..opened import Opened
 from .parts import fold_slots, require_all_ranks, wide_counts
@@ -52,7 +52,7 @@ def read(folder: Path, paths: Sequence[Path], model: Model | None, placement: Re
     totals: dict[tuple[int, int], Ints] = {}
     for path in ranks:
         for key, vector in _read_rank(path, width).items():
-            totals[key] = totals.get(key, 0) + vector
+            totals[key] = totals[key] + vector if key in totals else vector
     if not totals:
         raise InputError("its files have no counts. Check EXPERT_STATISTIC_ITER_RANGE")
     iterations, layers = (sorted(set(axis)) for axis in zip(*totals, strict=True))
@@ -80,16 +80,15 @@ def _read_rank(path: Path, width: int) -> dict[tuple[int, int], Ints]:
             tensors = load(file.read())
         except (SafetensorError, KeyError, TypeError, ValueError) as error:
             raise InputError(f"it is cut short or damaged ({error}). Copy or write it again") from error
-        counts = {}
-        for name, vector in sorted(tensors.items()):
+        keys = []
+        for name, vector in tensors.items():
             if not (key := _KEY.fullmatch(name)) or vector.shape != (width,):
                 raise InputError(
                     f"the tensor {name!r:.40} of shape {vector.shape} is not named ITERATION_LAYER with the "
                     f"{width} counts that {_META} states. Keep each dump in a folder of its own"
                 )
-            with blame(name):
-                counts[int(key[1]), int(key[2])] = wide_counts(whole_numbers(vector))
-        return counts
+            keys.append((int(key[1]), int(key[2])))
+        return dict(zip(keys, wide_counts(whole_numbers(np.array(list(tensors.values())))), strict=True))
 
 
 def _require_experts(width: int, model: Model | None) -> None:

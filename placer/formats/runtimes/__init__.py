@@ -9,10 +9,11 @@ from ...core.errors import InputError, require_range
 from ...core.limits import MAX_NODES
 from ...core.model import Model
 from ...core.replicas import ReplicaOptions, ReplicaPlan
+from .. import dumps
 from ..limits import MAX_PLAN_BYTES
 from ..opened import Opened, opened
 from . import sglang, tensorrt_llm, vllm, vllm_ascend
-from .slots import Launch, SlotMap
+from .slots import NOT_A_PLACEMENT, Launch, SlotMap
 
 
 class RuntimeFormat(Protocol):
@@ -60,6 +61,8 @@ def read_runtime_plan(
     with opened(path, MAX_PLAN_BYTES) as source:
         runtime = next((name for name, each in FORMATS.items() if each.matches(source)), None)
         if runtime is None:
+            if not is_placement(source) and (dumps.find_format(source) or "topk_ids" in source.members):
+                raise InputError(NOT_A_PLACEMENT)
             return None
         slots = FORMATS[runtime].read(source, model)
         if ranks is not None and slots.num_ranks not in (None, ranks):

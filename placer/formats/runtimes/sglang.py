@@ -13,7 +13,7 @@ from ..files import utf8_bytes
 from ..opened import Opened
 from ..tensors import is_torch_file as is_torch_file
 from ..tensors import load_torch_file, tensor_field
-from .slots import ExpertId, Launch, SlotMap, depth, filler_row, flag, is_placed, json_text
+from .slots import NOT_A_PLACEMENT, ExpertId, Launch, SlotMap, depth, filler_row, flag, is_placed, json_text
 
 TITLE = "SGLang"
 SUFFIXES: tuple[str, ...] = (".json",)
@@ -34,7 +34,9 @@ def matches(source: Opened) -> bool:
 
 def read(source: Opened, model: Model | None) -> SlotMap:
     if is_torch_file(source):
-        rows = tensor_field(load_torch_file(source), _KEY, ("layers", "slots"))
+        if not isinstance(content := load_torch_file(source), dict) or _KEY not in content:
+            raise InputError(NOT_A_PLACEMENT)
+        rows = tensor_field(content, _KEY, ("layers", "slots"))
     else:
         rows = number_array(decode_json(utf8_bytes(source.file), _Document).physical_to_logical_map)
     if not rows.size:

@@ -15,6 +15,7 @@ from ...core.model import Model
 from ...core.replicas import ReplicaPlan, default_layout
 
 ExpertId = Annotated[int, Meta(ge=0, lt=MAX_EXPERTS)]
+NOT_A_PLACEMENT = "it is not a placement. Check the order of the arguments: PLAN comes before INPUT"
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import get_args
 
 from ...core.choices import Target
-from ...core.errors import require_choice
+from ...core.errors import InputError, require_choice
 from ...core.loads import Loads
 from ...core.model import Model
 from ...core.parallel import Progress, Workers
@@ -40,6 +40,8 @@ def export(
     runtime's own file; SGLang's and TensorRT-LLM's need `ranks`.
     """
     require_choice("--to", to, get_args(Target))
+    if to == "hd-moe" and (ranks, servers) != (None, None):
+        raise InputError("--ranks and --servers are for replicas, and hd-moe loads shards. Leave them out")
     given = [inputs] if isinstance(inputs, Trace | Loads | str | Path) else inputs
     require_distinct(output, [each for each in (plan, model, placement, *given) if isinstance(each, str | Path)])
     request = Request(str(plan) if isinstance(plan, str | Path) else "the plan", to, Path(output), force)

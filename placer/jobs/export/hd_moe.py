@@ -31,7 +31,6 @@ from ..study import Evaluation, Study
 from .outcome import Export, Figure, Request, input_names, solve_command
 
 _RULE = "each expert's lowest-numbered holder leads it"
-_OWN_LEADERS = "own leaders"
 
 
 def export_shards(
@@ -58,6 +57,7 @@ def export_shards(
             orders, evaluation = _number_and_score(plan, model, hardware, workloads, workers)
             figures, basis = [_figure(evaluation)], _weakest_basis(evaluation)
             request.require_gain(figures, _RULE, solve)
+            limits.append("They have no default layout, so contiguous EP stands for one.")
             if (own_us := evaluation.stages[0].total_us) != figures[0].plan:
                 limits.insert(0, f"No numbering keeps all the plan's leaders, with which it takes {own_us:.4g} us.")
         else:
@@ -115,7 +115,7 @@ def _number_and_score(
     orders = {layer: order for layer, (order, _) in numbered.items()}
     as_run = {layer: led_by_lowest(shards, orders[layer]) for layer, shards in plan.layers.items()}
     default = Found({layer: Candidates({"ep": ep}) for layer, (_, ep) in numbered.items()}, {"ep": contiguous.label})
-    return orders, study.compare(as_run, default, workers, {_OWN_LEADERS: plan.layers})
+    return orders, study.compare(as_run, default, workers, {"own leaders": plan.layers})
 
 
 def _figure(evaluation: Evaluation) -> Figure:
@@ -133,7 +133,6 @@ def _limits(plan: Plan, model: Model, hardware: Hardware) -> list[str]:
     limits = [
         "The authors' scripts look for the folder at "
         f"results/DATASET_MODEL_{speeds(hardware)}_for_{rows}*{columns}_mesh_{plan.options.batch}_batches",
-        "Their default layout is taken to be contiguous EP.",
     ]
     if len(plan.layers) < len(model.moe_layers):
         limits.append(f"It has files for only {len(plan.layers)} of the {len(model.moe_layers)} MoE layers.")

@@ -57,7 +57,7 @@ def export_replicas(
     write_whole(output, content)
     # A name that starts with a dash would be taken for another option.
     launch = file_format.launch(whole, f"./{output}" if str(output).startswith("-") else str(output))
-    limits = [*_caveats(plan, whole), *launch.limits]
+    limits = [*_caveats(plan, whole, runtime), *launch.limits]
     return Export(runtime, str(output), rule, figures, basis, launch.flags, launch.config, limits)
 
 
@@ -84,15 +84,18 @@ def _figures(score: Score) -> list[Figure]:
     return figures
 
 
-def _caveats(plan: ReplicaPlan, whole: ReplicaPlan) -> list[str]:
+def _caveats(plan: ReplicaPlan, whole: ReplicaPlan, runtime: Runtime) -> list[str]:
+    caveats = []
+    if plan.options.dispatch not in (None, DISPATCH_OF[runtime]) and plan.num_slots > plan.num_experts:
+        caveats.append(f"The plan was made for another dispatch rule. One solved --for {runtime} may do better.")
     if plan.model is None:
-        return [
+        caveats.append(
             f"The plan names no model, so its layers are taken to be decoder layers {min(plan.layers)} to "
             f"{depth(plan) - 1}. Give --model to have that checked."
-        ]
+        )
     if unplanned := len(whole.layers) - len(plan.layers):
-        return [f"Layers that the plan does not place have the default layout, and are not scored: {unplanned}."]
-    return []
+        caveats.append(f"Layers that the plan does not place have the default layout, and are not scored: {unplanned}.")
+    return caveats
 
 
 def _solve_for(plan: ReplicaPlan, runtime: Runtime) -> str:
@@ -110,7 +113,7 @@ def _solve_for(plan: ReplicaPlan, runtime: Runtime) -> str:
 
 def _not_replicas(request: Request, plan: Plan) -> InputError:
     num_experts = next(iter(plan.layers.values())).num_experts
-    slots = -(-num_experts // _EXAMPLE_RANKS) * _EXAMPLE_RANKS + _EXAMPLE_RANKS * (num_experts > 1)
+    slots = _EXAMPLE_RANKS * min(-(-num_experts // _EXAMPLE_RANKS) + 1, num_experts)
     solve = solve_command(plan, "--ranks", _EXAMPLE_RANKS, "--slots", slots, "--for", request.target)
     return request.refusal(
         f"it splits experts into shards, and {request.target} loads only whole experts. "
