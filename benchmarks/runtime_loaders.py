@@ -111,9 +111,7 @@ def check_sglang(wheel: Path, folder: Path) -> None:
     require(np.array_equal(slots[0], trivial[0]), "dense rows have SGLang's default layout")
     require(moe.ep_dispatch_algorithm == "dynamic", "the flags ask for the dispatch that is checked here")
     rows = list(plan.layers)
-    report(
-        wheel, "loads the export", figure, balance([each.logical_to_all_physical_map[rows].numpy() for each in loaded])
-    )
+    report_figure(wheel, figure, balance([each.logical_to_all_physical_map[rows].numpy() for each in loaded]))
     moe.ep_dispatch_algorithm = "static"
     loaded = [location.compute_initial_expert_location_metadata(MagicMock(), rank) for rank in range(RANKS)]
     fixed = [each.logical_to_rank_dispatch_physical_map[rows].numpy()[..., None] for each in loaded]
@@ -190,7 +188,7 @@ def check_vllm_ascend(wheel: Path, folder: Path) -> None:
     for count in (RANKS, 72):
         theirs = loader.generate_global_placement(256, count, SLOTS - 256, 0)
         require(np.array_equal(theirs, default_layout(256, count, SLOTS, "vllm-ascend")), "the default layouts agree")
-    report(wheel, "loads the export", figure, balance(list(np.swapaxes(dispatch, 0, 1)[..., None])))
+    report_figure(wheel, figure, balance(list(np.swapaxes(dispatch, 0, 1)[..., None])))
 
 
 def check_nvidia(path: Path, ranks: int, folder: Path) -> None:
@@ -198,6 +196,11 @@ def check_nvidia(path: Path, ranks: int, folder: Path) -> None:
     require(yaml.safe_load(again.read_text()) == yaml.safe_load(path.read_text()), "NVIDIA's file is unchanged")
     same = "bytes" if again.read_bytes() == path.read_bytes() else "content"
     print(f"| TensorRT-LLM | {path.name} reads and writes back to the same {same} | | |")
+
+
+def report_figure(wheel: Path, printed: float, actual: float) -> None:
+    report(wheel, "loads the export", printed, actual)
+    require(abs(printed - actual) < 0.005, "the printed figure is the one that the runtime's dispatch gives")
 
 
 def report(wheel: Path, check: str, printed: float | None = None, actual: float | None = None) -> None:
