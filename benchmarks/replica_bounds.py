@@ -5,6 +5,7 @@ from scipy import sparse
 from scipy.optimize import linprog
 
 _CELLS, _HALVINGS = 1024, 8
+_GAPS, _SECONDS = (0.001, 0.003), 4
 
 
 def lower_bound(loads, ranks, slots, reached):
@@ -17,14 +18,18 @@ def lower_bound(loads, ranks, slots, reached):
     for _ in range(_HALVINGS if slots == 2 * ranks else 0):
         middle = (low + high) / 2
         low, high = (low, middle) if _may_pair(sizes / middle, counts, slots) else (middle, high)
+    # Whole counts are dear to rule out, so only a few limits are tried.
+    for limit in reached * (1 - np.array(_GAPS if slots == 2 * ranks else [])):
+        if limit > low and not _may_pair(sizes / limit, counts, slots, whole=True):
+            return limit
     return low
 
 
-def _may_pair(sizes, counts, slots):
-    """A linear relaxation of: choose counts whose replicas, of `sizes` [experts, counts], pair up within 1.
+def _may_pair(sizes, counts, slots, whole=False):
+    """False if provably no counts let replicas of `sizes` [experts, counts] pair up within 1.
 
     For every x up to a half, the replicas above 1 - x need as many partners of at most x (Hall's condition).
-    Sizes are rounded in the pairing's favour.
+    Sizes are rounded in the pairing's favour, and an expert may mix counts unless they must be `whole`.
     """
     expert, choice = np.nonzero(sizes <= 1)
     size, count, columns = sizes[expert, choice], counts[choice], np.arange(len(expert))
@@ -34,4 +39,6 @@ def _may_pair(sizes, counts, slots):
     one_each = sparse.coo_array((np.ones(len(expert)), (expert, columns)), (len(sizes), len(expert)))
     rows = sparse.block_array([[partners, unused], [one_each, None], [sparse.coo_array(count[None]), None]])
     wanted = np.concatenate([np.zeros(_CELLS), np.ones(len(sizes)), [slots]])
-    return linprog(np.zeros(rows.shape[1]), A_eq=rows, b_eq=wanted).status != 2  # 2 is proven infeasible.
+    binary, limits = whole & (np.arange(rows.shape[1]) < len(expert)), {"time_limit": _SECONDS}
+    found = linprog(np.zeros(len(binary)), A_eq=rows, b_eq=wanted, integrality=binary, options=limits)
+    return found.status != 2  # 2 is proven infeasible.

@@ -114,7 +114,7 @@ def quick(data, eplbs, folder):
         theirs = [seconds(each, loads, ranks, slots) for each in eplbs]
         ours, spent = seconds(placer.solve_replicas, Loads(loads[None].astype(int)), ranks, slots, options=options)
         scores = (balance(layers, loads[None]).mean() for layers in (theirs[0][0], ours.plan.layers.values()))
-        times = (f"{each:.2f}" for each in (*(each for _, each in theirs), spent))
+        times = (f"{each:.3f}" for each in (*(each for _, each in theirs), spent))
         print_row(name, f"{ranks}, {slots}", *(f"{each:.4f}" for each in scores), *times)
 
 

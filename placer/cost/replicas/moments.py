@@ -33,12 +33,13 @@ class Moments:
 
     def pooled(self, num_groups: int) -> "Moments":
         """Of equal runs of experts."""
-        mean = self.mean.reshape(num_groups, -1).sum(axis=1)
-        if self.covariance is None:
-            return Moments(mean, self.variance.reshape(num_groups, -1).sum(axis=1))
-        size = len(self.mean) // num_groups
-        covariance = self.covariance.reshape(num_groups, size, num_groups, size).sum(axis=(1, 3))
-        return Moments(mean, np.maximum(covariance.diagonal(), 0), covariance)
+        shape = (num_groups, len(self.mean) // num_groups)
+        covariance, together = (
+            None if each is None else each.reshape(*shape, *shape).sum(axis=(1, 3))
+            for each in (self.covariance, self.together)
+        )
+        variance = self.variance.reshape(shape).sum(axis=1) if covariance is None else covariance.diagonal()
+        return Moments(self.mean.reshape(shape).sum(axis=1), np.maximum(variance, 0), covariance, together)
 
 
 def token_moments(choices: Ints, num_experts: int, batch: int, phase: Phase, drift: float) -> Moments:

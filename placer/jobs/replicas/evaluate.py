@@ -95,5 +95,6 @@ def placed_layers(
 
 
 def baselines_of(study: ReplicaStudy, workers: Workers) -> dict[ReplicaStrategy, Placement]:
+    workers = workers if any(each.whole.knows_tokens for each in study.parts) else Workers(1)
     by_layer = dict(zip(study.layers, workers.map(study.problem.baselines, study.layers), strict=True))
     return {name: {layer: each[name] for layer, each in by_layer.items()} for name in by_layer[study.layers[0]]}

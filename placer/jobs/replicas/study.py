@@ -28,6 +28,8 @@ from .workloads import ASSUMED_TOP_K, Use, batched, divide, implied_model
 
 Placement = Mapping[int, Ints]
 
+_CELLS_WORTH_A_THREAD = 10_000
+_CHOICES_TO_SEE_AN_EXPERT = 1000
 _LABELS = {
     "plan": "Plan",
     "current": "Current",
@@ -63,6 +65,8 @@ class ReplicaStudy:
             for each, use in zip(workloads, uses, strict=True)
         ]
         self._top_k_known = bool(model) or any(isinstance(each, Trace) for each in workloads)
+        choices = sum(each.topk_ids.size if isinstance(each, Trace) else np.inf for each in workloads)
+        self._experts_guessed = not model and choices < _CHOICES_TO_SEE_AN_EXPERT * num_experts
         self._batch, weights = options.batch or DEFAULT_BATCH, np.array(workload_weights(options, workloads))
         # Time needs a batch size, so on a cluster totals are never taken as they are.
         self._totals_batch = self._batch if cluster else options.batch
@@ -123,7 +127,9 @@ class ReplicaStudy:
             scorer = exam.layer(layer)
             return scorer.weights, [scorer.figures(each.layers[layer], fleets[name]) for name, each in entries.items()]
 
-        scored = (workers or Workers()).map(score, self.layers, "Scoring")
+        # Threads only get in each other's way when a layer takes microseconds.
+        slight = not exam.routed and len(exam.workload) * fleet.num_slots < _CELLS_WORTH_A_THREAD
+        scored = (Workers(1) if slight else workers or Workers()).map(score, self.layers, "Scoring")
         weights = np.array([each for each, _ in scored])
         if not weights.any():
             raise InputError("the layers and steps to be scored have no tokens. Check --layers and --skip-steps")
@@ -185,6 +191,8 @@ class ReplicaStudy:
 
     def _notes(self) -> list[str]:
         notes = input_notes(self.parts, bool(self.cluster), self.options.batch is not None)
+        if self._experts_guessed:
+            notes.append("A short trace may miss the last experts: check their number, or give --model.")
         if self.estimate and not self._top_k_known:
             top_k = min(ASSUMED_TOP_K, self.problem.num_experts)
             notes.append(f"Sampled batches assume top-{top_k} routing, as there is no --model.")

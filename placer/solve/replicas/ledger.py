@@ -19,6 +19,7 @@ _MEAN, _SECOND, _TERM = 0, 1, 2
 _KEPT, _TRIAL = 0, 1
 _SQUARINGS = 6
 _CANCELLED = 1e-6
+_ALWAYS_READ = 2.0  # Tokens a step.
 
 
 class Views(NamedTuple):
@@ -73,8 +74,10 @@ def _work(views: Views, view: int, expert: int, share: float) -> tuple[float, fl
     if view >= len(views.read) or views.read[view] == 0 or load == 0:
         return load, share
     # A replica takes the longer of its tokens' time and its read, rounded off by the noise in its tokens.
-    tokens = load * views.tokens[view]
-    read = views.read[view] * (1 - 1 / (1 + tokens + 0.5 * tokens * tokens))
+    # One without tokens is not read, though that rarely helps the slowest rank.
+    tokens, read = load * views.tokens[view], views.read[view]
+    if tokens < _ALWAYS_READ:
+        read *= 1 - (1 - tokens / _ALWAYS_READ) ** 2
     excess = views.hidden * load - read
     rounded = np.sqrt(excess * excess + 0.64 * (views.hidden * share) ** 2 * views.variance[view, expert] + 1e-18)
     return load + 0.5 * (rounded - excess), share * (1 - 0.5 * views.hidden * (1 - excess / rounded))

@@ -12,8 +12,7 @@ from ...cost.replicas.moments import Moments
 from ...cost.replicas.timing import ClusterPrices
 from .ledger import Views
 
-# Of the margin for a rank's spread, the share that is priced by the rank's own variance.
-_MARGIN = 1.0
+# The soft maximum is a little softer than the noise alone would make it, as the moments are estimates too.
 _SHARP = 0.7
 # Links within a server count this much while the network hides them, so that tokens stay balanced.
 _HIDDEN_LINKS = 0.25
@@ -24,7 +23,6 @@ class Outlook:
     views: Views
     spread: Floats  # [views], a typical bin's standard deviation
     loads: Floats  # [experts], over all workloads, in units of a mean rank's
-    extreme: float  # How many standard deviations above their mean the busiest of equal ranks lies.
 
     @classmethod
     def of(
@@ -32,7 +30,8 @@ class Outlook:
     ) -> "Outlook":
         """`moments` has a step's tokens in each workload, and `shares` [workloads] their importance."""
         num_ranks, shares = fleet.num_ranks, shares / shares.sum()
-        extreme = NormalDist().inv_cdf((max(num_ranks, 2) - 0.375) / (max(num_ranks, 2) + 0.25))  # Blom's formula.
+        # How many standard deviations above their mean the busiest of equal ranks lies, by Blom's formula.
+        extreme = NormalDist().inv_cdf((num_ranks - 0.375) / (num_ranks + 0.25))
         tokens = np.array([each.mean.sum() / num_ranks for each in moments])
         parts = [each.scaled(1 / size) for each, size in zip(moments, tokens, strict=True)]
         spread = np.sqrt([each.variance.sum() / fleet.num_slots * fleet.slots_per_rank for each in parts])
@@ -53,13 +52,13 @@ class Outlook:
                 spread = np.append(spread, np.sqrt(reached * (1 - reached) / senders))
         views = Views(
             np.array([each.mean for each in parts]), np.array([each.variance for each in parts]), _pairs(parts),
-            weights / weights.sum(), read, tokens, float(hidden), _MARGIN * extreme, top_k,
+            weights / weights.sum(), read, tokens, float(hidden), extreme, top_k,
         )  # fmt: skip
-        return cls(views, spread, loads, extreme)
+        return cls(views, spread, loads)
 
     def sharpness(self, blur: Floats) -> Floats:
         """For soft maxima that also pass over differences as small as `blur` [stages], as [stages, views]."""
-        return np.asarray(self.extreme / np.hypot(self.spread / _SHARP, blur[:, None]))
+        return np.asarray(self.views.margin / np.hypot(self.spread / _SHARP, blur[:, None]))
 
     def replica_loads(self, most: int) -> Floats:
         """What one replica adds to its rank's level at each count of replicas, [experts, most + 1]."""
@@ -75,7 +74,8 @@ def _per_token(step: Moments, num_tokens: float, top_k: int) -> Moments:
     odds, others = step.mean / num_tokens, 1 - 1 / top_k
     if step.together is None:
         return Moments(odds, np.zeros(len(odds)))
-    return Moments(odds, -others * odds**2, step.together - others * np.outer(odds, odds))
+    excess = step.together - others * np.outer(odds, odds)
+    return Moments(odds, excess.diagonal(), excess)
 
 
 def _pairs(parts: Sequence[Moments]) -> Floats:

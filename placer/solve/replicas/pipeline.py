@@ -93,27 +93,34 @@ class LayerSearch:
     moments: Sequence[Moments]
     shares: Floats
 
-    def solve(self, start: Ints) -> Found:
-        """Search from `start`, and from whole routing groups where that is required or may cut traffic."""
+    def solve(self, start: Ints) -> list[Found]:
+        """Search from `start`, and from whole routing groups where that is required or may cut traffic.
+
+        The search prices traffic from pairs of experts, which undervalues whole groups. So where they may help,
+        a second result keeps them, for an exact count to decide.
+        """
         search = self.search
         if search.confined:
-            return search.solve(self._grouped())
+            return [search.solve(self._grouped())]
         if not (self.problem.prices and self.problem.has_whole_groups):
-            return search.solve(start)
-        half = replace(search, effort_share=search.effort_share / 2)
-        grouped = half.polish(
-            replace(search, confined=True, effort_share=search.effort_share / 3).solve(self._grouped()).ranks, 1 / 3
-        )
-        return min(grouped, half.solve(start), key=lambda found: found.cost)
+            return [search.solve(start)]
+        part = replace(search, effort_share=0.4 * search.effort_share)
+        grouped = replace(part, confined=True).solve(self._grouped())
+        return [min(part.polish(grouped.ranks, 0.5), part.solve(start), key=lambda found: found.cost), grouped]
 
     def _grouped(self) -> Ints:
         """Routing groups are placed on servers by the same search, as if they were experts on ranks."""
         fleet, num_groups = self.problem.fleet, self.problem.num_groups
         groups: Ints = np.arange(num_groups, dtype=np.int32).reshape(fleet.num_servers, -1)
         if groups.shape[1] > 1:
-            servers, parts = Fleet.of(len(groups), num_groups), [each.pooled(num_groups) for each in self.moments]
-            outlook = Outlook.of(parts, self.shares, servers, self.search.outlook.views.top_k)
-            search = replace(self.search, outlook=outlook, fleet=servers, confined=False, effort="quick")
+            servers, prices = Fleet.of(len(groups), num_groups, len(groups)), self.problem.prices
+            if prices:
+                prices = replace(prices, read_us=prices.read_us * fleet.num_slots / num_groups)
+            parts = [each.pooled(num_groups) for each in self.moments]
+            outlook = Outlook.of(parts, self.shares, servers, self.search.outlook.views.top_k, prices)
+            search = replace(
+                self.search, outlook=outlook, fleet=servers, confined=False, effort="quick", effort_share=1
+            )
             groups = replace(search, deadline=Deadline(None)).solve(groups).ranks
         return by_server(self.search.outlook.loads, fleet, groups)
 
@@ -130,14 +137,21 @@ def place_layer(
         return "placer" if problem.options.keep_groups else "default", problem.idle_layout(baselines)
     first = trial.search(layer, deadline, _TRIAL_SHARE) if trial else None
     rivals = first.problem.baselines(layer) if first else baselines
-    ranks, scorer = (first or final).solve(rivals["eplb"]).ranks, validation.layer(layer)
-    searched = scorer.figures(ranks, problem.fleet).objective
+    scorer, fleet = validation.layer(layer), problem.fleet
+    results = (first or final).solve(rivals["eplb"])
+    ranks = min(
+        (each.ranks for each in results), key=lambda each: scorer.weights @ scorer.figures(each, fleet).objective
+    )
+    searched = scorer.figures(ranks, fleet).objective
     leads: dict[ReplicaStrategy, float] = {"placer": 0.0}
     for name, rival in rivals.items():
         if problem.allows(baselines[name]):
             # The search is usually the better, so a baseline has to win by more than the noise.
-            lead = searched - scorer.figures(rival, problem.fleet).objective
+            lead = searched - scorer.figures(rival, fleet).objective
             leads[name] = float(scorer.weights @ lead) - ((validation.error(lead) or 0.0) if first else 0.0)
     if (winner := max(leads, key=leads.__getitem__)) != "placer":
         return winner, baselines[winner]
-    return winner, final.search.polish(ranks, 1 - _TRIAL_SHARE).ranks if first else ranks
+    if first:
+        confined = problem.has_whole_groups and problem.keeps_groups(ranks)
+        ranks = replace(final.search, confined=confined).polish(ranks, 1 - _TRIAL_SHARE).ranks
+    return winner, ranks

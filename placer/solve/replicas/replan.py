@@ -41,7 +41,7 @@ def frontier(problem: ReplicaProblem, layer: int, current: Ints, budget: int, de
     search = replace(found.search, effort_share=0.7)
     # Where servers matter, they are matched whole, so that the new placement keeps what it was chosen for.
     by_server = search.confined or problem.prices or fleet.rule != EVEN
-    fresh = replace(found, search=replace(search, effort_share=0.3)).solve(baselines["eplb"]).ranks
+    fresh = replace(found, search=replace(search, effort_share=0.3)).solve(baselines["eplb"])[-1].ranks
     fresh = relabel(fresh, current, fleet if by_server else fleet._replace(ranks_per_server=fleet.num_ranks))
     start = search.price(fresh if regroup else search.mend(current))
     least_price = _WORTH_OF_ALL_SLOTS / fleet.num_slots * start.cost

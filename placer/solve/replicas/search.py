@@ -2,16 +2,14 @@
 
 import time
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from ...core.arrays import Floats, Ints
 from ...core.choices import Effort
-from ...cost.replicas.dispatch import Fleet, Replicas
+from ...cost.replicas.dispatch import EVEN, Fleet, Replicas
 from ..effort import Deadline
-from ..packing import apportion
 from .anneal import Stages, anneal
 from .baselines import without_duplicates
 from .ledger import empty_ledger
@@ -20,8 +18,10 @@ from .outlook import Outlook
 from .pairs import pair_up, search_counts
 
 # Moves tried in one layer: this many for each slot, and for each of `_EXTRA_SLOTS` more.
-TRIES_PER_SLOT: dict[Effort, int] = {"quick": 40, "normal": 1_200, "best": 12_000}
+TRIES_PER_SLOT: dict[Effort, int] = {"quick": 20, "normal": 1_200, "best": 12_000}
 _EXTRA_SLOTS = 100
+_FEWEST_HARD_TRIES = 20_000  # For varying steps, and for pairs: both gain more from the search than totals do.
+_FREE_VISITS = 3
 _STAGES = 24
 _SCOUTS, _SCOUT_SHARE = 3, 0.2
 _MIX = Mix(recount=0.15, similar=0.8, contest=3)
@@ -62,13 +62,12 @@ class Search:
 
     @property
     def _tries(self) -> int:
-        return int(self.effort_share * TRIES_PER_SLOT[self.effort] * (self.fleet.num_slots + _EXTRA_SLOTS))
-
-    @cached_property
-    def _ceiling(self) -> float:
-        """A mean rank's load, or the least that the heaviest replica can have if that is more."""
-        loads = self.outlook.loads
-        return max(float((loads / apportion(loads, self.fleet.num_slots)).max()), 1.0)
+        tries = TRIES_PER_SLOT[self.effort] * (self.fleet.num_slots + _EXTRA_SLOTS)
+        tries = max(tries, _FEWEST_HARD_TRIES * bool(self.outlook.spread.any()))
+        # A move that divides an expert's tokens anew visits all its replicas. Where those are many, try fewer.
+        counts = np.clip(self.outlook.loads * self.fleet.slots_per_rank, 1, self.fleet.num_ranks)
+        visits = counts @ counts / counts.sum() * (_MIX.recount if self.fleet.rule == EVEN else 1)
+        return int(self.effort_share * tries / max(visits / _FREE_VISITS, 1))
 
     def mend(self, ranks: Ints) -> Ints:
         span = self.fleet.ranks_per_server if self.confined else self.fleet.num_ranks
@@ -76,11 +75,11 @@ class Search:
 
     def solve(self, start: Ints) -> Found:
         """The best placement found from `start` [ranks, slots per rank], which may hold duplicates."""
-        mended, pairs = self.mend(start), self.fleet.slots_per_rank == 2
+        pairs = self.fleet.slots_per_rank == 2
         if self.effort == "quick" and not pairs:
-            return self._cool(mended, _HOT, 1.0)
+            return self._cool(start, _HOT, 1.0)
         # Replica counts set early, and now and then badly. A few short runs are safer than one long one.
-        found = [self._cool(mended, _HOT, _SCOUT_SHARE) for _ in range(1 if pairs else _SCOUTS)]
+        found = [self._cool(start, _HOT, _SCOUT_SHARE) for _ in range(1 if pairs else _SCOUTS)]
         if pairs:
             found.append(self.price(self.mend(self._paired(start))))
         return self.polish(min(found, key=lambda each: each.cost).ranks, 1 - _SCOUTS * _SCOUT_SHARE)
@@ -90,12 +89,14 @@ class Search:
         return min(self.price(start), self._cool(start, _WARM, share), key=lambda each: each.cost)
 
     def _cool(self, start: Ints, heat: Heat, share: float) -> Found:
-        blur = np.geomspace(heat.blur(self.outlook), _COLD.blur(self.outlook), _STAGES)
+        hottest = heat.blur(self.outlook)
+        blur = hottest * (_COLD.blur(self.outlook) / hottest) ** (np.arange(_STAGES) / (_STAGES - 1))
         sharpness = self.outlook.sharpness(blur)
         temperature = _TEMPERATURE * blur**2 * (sharpness @ self.outlook.views.weights) / self.fleet.num_ranks
         # A replica that outgrows a rank while all is loose could not be split again once the ranks are full.
-        ceiling = np.where(np.arange(_STAGES) < _STAGES // 2, self._ceiling, np.inf)
-        stages = self._run(start, temperature, sharpness, share, ceiling=ceiling)
+        heaviest = (self.outlook.loads / np.bincount(start.ravel())).max()
+        ceiling = np.where(np.arange(_STAGES) < _STAGES // 2, max(heaviest, 1), np.inf)
+        stages = self._run(self.mend(start), temperature, sharpness, share, ceiling=ceiling)
         best = int(stages.costs.argmin())
         return Found(stages.placements[best].reshape(start.shape), float(stages.costs[best]))
 
@@ -116,7 +117,7 @@ class Search:
         for part in np.split(start, parts):
             members = np.unique(part)
             loads = self.outlook.replica_loads(min(len(part), part.size - len(members) + 1))[members]
-            tries = 0 if self.deadline.passed else self._tries // parts
+            tries = 0 if self.deadline.passed else max(self._tries, _FEWEST_HARD_TRIES) // parts
             counts = search_counts(loads, np.bincount(self._counted(loads, part.size)), tries, self._seed())
             paired.append(members[pair_up(loads[np.arange(len(members)), counts], counts)])
         return np.concatenate(paired)
