@@ -67,7 +67,7 @@ def _heading(evaluation: ReplicaEvaluation) -> str:
         rule += ", all ranks in one server"
     batch = f" Batch: {counted(evaluation.batch, f'{options.phase} token')}." if evaluation.batch else ""
     return (
-        f"{f'{model.name}: ' if model else ''}{layers} of {evaluation.num_experts} experts in "
+        f"{f'{model.name}: ' if model else ''}{layers} of {evaluation.num_experts} experts\n"
         f"{evaluation.num_slots} slots on {counted(evaluation.num_ranks, 'rank')}{servers}"
         f"{f' of {cluster.name}' if cluster else ''}\n{rule}.{batch}\n"
     )

@@ -27,7 +27,12 @@ _STRATEGIES = click.Choice(list(dict.fromkeys(get_args(Strategy) + get_args(Repl
 )
 @click.option("--max-moves", type=int, help="With --from: the most experts to move, over all layers.")
 @options.setting
-@click.option("--strategy", type=_STRATEGIES, metavar="NAME", help="Write a baseline, such as tp, ep or eplb.")
+@click.option(
+    "--strategy",
+    type=_STRATEGIES,
+    metavar="NAME",
+    help=f"Write a baseline instead of searching: {', '.join(_STRATEGIES.choices[1:])}.",
+)
 @click.option("--effort", type=options.choice(Effort), help="How long to search.  [default: normal]")
 @click.option("--time-limit", type=float, help="Seconds to search at most. Results then vary from run to run.")
 @click.option("--drift", type=float, help="How much to hedge against traffic changing; 0 for none.  [default: 1]")

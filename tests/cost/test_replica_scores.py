@@ -74,8 +74,14 @@ def test_a_token_crosses_the_network_once_for_each_server(make_model):
     flows = Flows.of(fleet, replicas, np.array([[2, 3], [0, 3], [2, 3], [0, 1]]), np.array([0, 4]))
     # Ranks 0 and 1 each send one token to the other server, and rank 3 one back.
     assert flows.network[0].tolist() == [[1, 1, 0, 1], [0, 1, 1, 1]]
-    assert flows.compute_us(prices) == pytest.approx([9])  # Expert 3 has three tokens.
-    assert flows.traffic_us(prices) == pytest.approx([40])
+    assert flows.compute_us(prices, np.ones(1)) == pytest.approx([9])  # Expert 3 has three tokens.
+    assert flows.traffic_us(prices, np.ones(1)) == pytest.approx([40])
+
+
+def test_a_step_too_large_to_route_whole_is_priced_at_its_real_size():
+    sample = Sample(lambda layer: Steps(np.array([[3_000_000, 1_000_000]])), np.arange(1), None)
+    scorer = Exam([sample], np.ones(1), 1, True, ClusterPrices(1, 0, 0, 0)).layer(0)
+    assert scorer.figures(np.array([[0], [1]]), Fleet.of(2, 2)).compute_us == pytest.approx([3_000_000])
 
 
 def test_experts_that_are_chosen_together_vary_together():

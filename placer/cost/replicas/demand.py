@@ -18,7 +18,7 @@ from .moments import Moments, co_activation, step_moments, token_moments
 DEFAULT_BATCH = 2048
 _SCORED_TOKENS = 1 << 16
 _MAX_TOKENS = 1 << 18  # More would cost time and change nothing.
-_MIN_STEPS = 32
+_MIN_STEPS = 12
 _BLOCKS = 12
 
 
@@ -128,7 +128,7 @@ class TracedStepDemand(_Traced):
     @cached_property
     def _tokens(self) -> Ints:
         sizes = np.bincount(self.step_of)[self.members]
-        tokens = np.flatnonzero(np.isin(self.step_of, _thinned(self.members, int(sizes.sum()))))
+        tokens = np.flatnonzero(np.isin(self.step_of, _thinned(self.members, int(sizes.sum()), _MAX_TOKENS)))
         return tokens[np.argsort(self.step_of[tokens], kind="stable")]
 
     @cached_property
@@ -171,7 +171,8 @@ class StepDemand(_Counted):
     def sample(self, rng: np.random.Generator, routed: bool) -> Sample:
         steps = self.members
         if routed:
-            steps = _thinned(steps, int(self.loads.counts[steps].sum(axis=(0, 2)).max()) // self.top_k)
+            num_tokens = int(self.loads.counts[steps].sum(axis=(0, 2)).max()) // self.top_k
+            steps = _thinned(steps, num_tokens, _SCORED_TOKENS)
         return _recorded(lambda layer: Steps(self._counts(layer, steps)), len(steps))
 
 
@@ -208,9 +209,9 @@ class TotalDemand(_Counted):
         return odds / max(float(odds.max()), 1)
 
 
-def _thinned(steps: Ints, num_tokens: int) -> Ints:
-    """Evenly spaced steps, with about as many tokens as are worth handling one by one."""
-    count = min(max(len(steps) * _MAX_TOKENS // max(num_tokens, 1), _MIN_STEPS), len(steps))
+def _thinned(steps: Ints, num_tokens: int, wanted: int) -> Ints:
+    """Evenly spaced steps that have about `wanted` of the `num_tokens` tokens of them all."""
+    count = min(max(len(steps) * wanted // max(num_tokens, 1), _MIN_STEPS), len(steps))
     return steps[np.arange(count) * len(steps) // count]
 
 

@@ -13,7 +13,7 @@ from .dispatch import Fleet, Replicas
 from .timing import ClusterPrices, Flows
 
 _OUTCOMES = 8  # Of a runtime's draw among replicas.
-_MAX_MADE_UP_TOKENS = 1 << 15
+_MAX_MADE_UP_TOKENS = 1 << 14  # In one step. A larger one is priced by this many of its tokens.
 
 
 @dataclass(frozen=True)
@@ -117,16 +117,16 @@ class Scorer:
         leaving = self._fractions @ replicas.leaving if fleet.num_servers > 1 else None
         if not self._exam.routed:
             return Figures(balance, leaving)
-        choices, bounds = self._tokens
+        choices, bounds, scale = self._tokens
         flows = Flows.of(fleet, replicas, choices, bounds)
         crossings = None if leaving is None else flows.network[:, 0].sum(axis=1) / np.maximum(np.diff(bounds), 1)
         if prices is None:
             return Figures(balance, leaving, crossings)
-        return Figures(balance, leaving, crossings, flows.compute_us(prices), flows.traffic_us(prices))
+        return Figures(balance, leaving, crossings, flows.compute_us(prices, scale), flows.traffic_us(prices, scale))
 
     @cached_property
-    def _tokens(self) -> tuple[Ints, Ints]:
-        """Each token's experts, [tokens, top_k], and where each step's tokens begin, [steps + 1]."""
+    def _tokens(self) -> tuple[Ints, Ints, Floats]:
+        """Tokens' experts [tokens, top_k], each step's first [steps + 1], and how many each stands for [steps]."""
         rng, top_k = np.random.default_rng(self._layer), self._exam.top_k
         choices, sizes = [], [0]
         for steps in self._steps:
@@ -137,7 +137,8 @@ class Scorer:
             else:
                 choices.append(steps.choices)
                 sizes += (steps.counts.sum(axis=1) // top_k).tolist()
-        return np.concatenate(choices, dtype=np.int16, casting="unsafe"), np.cumsum(sizes)
+        scale = np.concatenate([each.counts.sum(axis=1) for each in self._steps]) / np.maximum(sizes[1:], 1) / top_k
+        return np.concatenate(choices, dtype=np.int16, casting="unsafe"), np.cumsum(sizes), scale
 
 
 @kernel

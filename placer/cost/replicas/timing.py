@@ -57,15 +57,16 @@ class Flows(NamedTuple):
         _send(fleet, replicas.slots, replicas.starts, places, choices, bounds, reached, turns, flows)
         return flows
 
-    def compute_us(self, prices: ClusterPrices) -> Floats:
-        """The slowest rank's time, [steps]. A replica without tokens is not even read."""
-        slot_us = np.where(self.tokens > 0, np.maximum(self.tokens * prices.token_us, prices.read_us), 0.0)
+    def compute_us(self, prices: ClusterPrices, scale: Floats) -> Floats:
+        """The slowest rank's time, [steps], where a token stands for `scale` [steps]. An idle replica is not read."""
+        tokens_us = self.tokens * (scale[:, None] * prices.token_us)
+        slot_us = np.where(self.tokens > 0, np.maximum(tokens_us, prices.read_us), 0.0)
         return np.asarray(slot_us.reshape(len(slot_us), self.links.shape[2], -1).sum(axis=2).max(axis=1))
 
-    def traffic_us(self, prices: ClusterPrices) -> Floats:
+    def traffic_us(self, prices: ClusterPrices, scale: Floats) -> Floats:
         """Dispatch and combine on the busiest link, [steps]."""
         link_us, network_us = self.links.max((1, 2)) * prices.link_us, self.network.max((1, 2)) * prices.network_us
-        return np.asarray(np.maximum(link_us, network_us))
+        return np.asarray(np.maximum(link_us, network_us) * scale)
 
 
 @kernel
