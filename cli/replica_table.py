@@ -50,7 +50,7 @@ def print_evaluation(out: Console, evaluation: ReplicaEvaluation) -> None:
                 f"    Drift between its halves: {each.drift:.1%} of the load (noise alone: {each.drift_noise:.1%})"
             )
     if idle := evaluation.idle_layers:
-        out.print(f"Not scored, as they have no tokens: layers {', '.join(map(str, idle))}.")
+        out.print(f"Layers without tokens, which are not scored: {', '.join(map(str, idle))}.")
     for note in evaluation.notes:
         out.print(note)
     default = next(row for row in evaluation.baselines if row.name == "default")

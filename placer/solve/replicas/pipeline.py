@@ -18,7 +18,7 @@ from .baselines import by_server, eplb, eplb_hierarchical, without_duplicates
 from .outlook import Outlook
 from .search import Found, Search
 
-_TRIAL_SHARE = 0.65
+_TRIAL_SHARE = 0.65  # Of the effort, what is spent before validation.
 
 
 @dataclass(frozen=True)

@@ -24,8 +24,9 @@ _FEWEST_HARD_TRIES = 20_000  # For varying steps, and for pairs: both gain more 
 _FREE_VISITS = 3
 _STAGES = 24
 _SCOUTS, _SCOUT_SHARE = 3, 0.2
-_MIX = Mix(recount=0.15, similar=0.8, contest=3)
+_TOTALS_MIX, _STEPS_MIX = Mix(recount=0.15, similar=0.8, contest=3), Mix(recount=0.35, similar=0.4, contest=2)
 _TEMPERATURE = 0.1  # Relative to that at which ranks would differ by the whole blur.
+_TRAFFIC_TEMPERATURE = 0.02  # One expert changes a server's traffic far less than it does a rank's load.
 _PRICE_RANGE, _PRICE_STAGES = 200, 40
 
 
@@ -61,12 +62,17 @@ class Search:
     effort_share: float = 1.0
 
     @property
+    def _mix(self) -> Mix:
+        mix = _STEPS_MIX if self.outlook.spread.any() else _TOTALS_MIX
+        return mix if self.fleet.num_slots > len(self.outlook.loads) else mix._replace(recount=0.0)
+
+    @property
     def _tries(self) -> int:
         tries = TRIES_PER_SLOT[self.effort] * (self.fleet.num_slots + _EXTRA_SLOTS)
         tries = max(tries, _FEWEST_HARD_TRIES * bool(self.outlook.spread.any()))
         # A move that divides an expert's tokens anew visits all its replicas. Where those are many, try fewer.
         counts = np.clip(self.outlook.loads * self.fleet.slots_per_rank, 1, self.fleet.num_ranks)
-        visits = counts @ counts / counts.sum() * (_MIX.recount if self.fleet.rule == EVEN else 1)
+        visits = counts @ counts / counts.sum() * (self._mix.recount if self.fleet.rule == EVEN else 1)
         return int(self.effort_share * tries / max(visits / _FREE_VISITS, 1))
 
     def mend(self, ranks: Ints) -> Ints:
@@ -91,8 +97,9 @@ class Search:
     def _cool(self, start: Ints, heat: Heat, share: float) -> Found:
         hottest = heat.blur(self.outlook)
         blur = hottest * (_COLD.blur(self.outlook) / hottest) ** (np.arange(_STAGES) / (_STAGES - 1))
-        sharpness = self.outlook.sharpness(blur)
-        temperature = _TEMPERATURE * blur**2 * (sharpness @ self.outlook.views.weights) / self.fleet.num_ranks
+        sharpness, views = self.outlook.sharpness(blur), self.outlook.views
+        scale = _TRAFFIC_TEMPERATURE if len(views.weights) > len(views.read) else _TEMPERATURE
+        temperature = scale * blur**2 * (sharpness @ views.weights) / self.fleet.num_ranks
         # A replica that outgrows a rank while all is loose could not be split again once the ranks are full.
         heaviest = (self.outlook.loads / np.bincount(start.ravel())).max()
         ceiling = np.where(np.arange(_STAGES) < _STAGES // 2, max(heaviest, 1), np.inf)
@@ -101,6 +108,7 @@ class Search:
         return Found(stages.placements[best].reshape(start.shape), float(stages.costs[best]))
 
     def price(self, ranks: Ints) -> Found:
+        """A placement without duplicates, with its cost."""
         stages = self._run(ranks, np.ones(1), self.outlook.sharpness(np.ones(1)), 0.0)
         return Found(ranks, float(stages.costs[0]))
 
@@ -142,8 +150,7 @@ class Search:
             np.empty((count, start.size), np.int32), np.empty(count),
         )  # fmt: skip
         board, judge = self._board(start, current), self.outlook.sharpness(np.array([1e-7]))[0]
-        mix = _MIX._replace(recount=_MIX.recount * (fleet.num_slots > len(board.counts)))
-        tries = int(share * self._tries) // count
+        mix, tries = self._mix, int(share * self._tries) // count
 
         def run(part: slice, tries: int) -> None:
             ledger = empty_ledger(views, fleet.num_ranks, fleet.num_servers)
