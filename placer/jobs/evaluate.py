@@ -39,7 +39,22 @@ def evaluate(
     A trace that the plan was fitted to is scored on its test tokens only. Any other is scored whole,
     with the baselines fitted to it, which favours them.
     """
-    workers, loaded = Workers(jobs, on_progress), load_workloads(traces, model or getattr(plan, "model", None))
+    workers = Workers(jobs, on_progress)
+    plan, study = study_plan(plan, traces, model, hardware, options)
+    with workers.one_thread_each():
+        found = find_candidates(study.problem, workers, "tp")
+        return study.compare({layer: plan.layers[layer] for layer in study.problem.layers}, found, workers)
+
+
+def study_plan(
+    plan: Plan | str | Path,
+    traces: Inputs,
+    model: ModelLike | None = None,
+    hardware: HardwareLike | None = None,
+    options: Options | None = None,
+) -> tuple[Plan, Study]:
+    """The plan, read and checked, and the study that scores it. The arguments are `evaluate`'s."""
+    loaded = load_workloads(traces, model or getattr(plan, "model", None))
     if not isinstance(plan, Plan):
         if not isinstance(read := read_plan(plan, find_model(model, loaded)), Plan):
             raise InputError(f"{plan}: it is a replicas placement. Score it with evaluate_replicas")
@@ -54,7 +69,4 @@ def evaluate(
         # The plan's weights belong to its own inputs.
         options = msgspec.structs.replace(options, weights=None)
     layers = chosen_layers(options, list(plan.layers), "the plan")
-    study = Study(loaded, [digest in own for digest in digests], layers, model, plan.hardware, options)
-    with workers.one_thread_each():
-        found = find_candidates(study.problem, workers, "tp")
-        return study.compare({layer: plan.layers[layer] for layer in layers}, found, workers)
+    return plan, Study(loaded, [digest in own for digest in digests], layers, model, plan.hardware, options)

@@ -116,19 +116,20 @@ class Study:
         ]
         self.prices = prices = Prices.of(model, hardware, options.accounting)
         budgets = layer_budgets(model, hardware, options.memory_cap, len(layers), prices)
-        self.problem = Problem(self._workloads("fit"), layers, prices, budgets, options)
+        self.problem = Problem(self.workloads("fit"), layers, prices, budgets, options)
         # Batches on large networks are dear to simulate, and vary less.
         count = min(_TEST_TOKENS // options.batch // max(1, prices.num_nodes // 256), 256)
-        self._test = Draw.of(
-            self._workloads("test"), max(count, 4, 2 * len(workloads)), options.batch, prices.num_nodes,
+        self.test = Draw.of(
+            self.workloads("test"), max(count, 4, 2 * len(workloads)), options.batch, prices.num_nodes,
             np.random.default_rng([options.seed, 3]), options.phase,
         )  # fmt: skip
 
-    def _workloads(self, part: str) -> list[Workload]:
+    def workloads(self, part: str) -> list[Workload]:
+        """The "fit", "validation" or "test" tokens."""
         return [each.workload(part, weight) for each, weight in zip(self._inputs, self._weights, strict=True)]
 
     def validation(self) -> Draw:
-        return self.problem.draw_to_choose(self._workloads("validation"), np.random.default_rng([self.options.seed, 2]))
+        return self.problem.draw_to_choose(self.workloads("validation"), np.random.default_rng([self.options.seed, 2]))
 
     def fullest_node_bytes(self, placement: Placement) -> float:
         columns = sum(
@@ -149,7 +150,7 @@ class Study:
         placements |= {"plan": plan, **stages}
 
         def time_layer(layer: int) -> dict[str, Timing]:
-            timer = Timer(self._test.layer(layer), self.prices)
+            timer = Timer(self.test.layer(layer), self.prices)
             distinct = {placement[layer] for placement in placements.values()}
             timings = {shards: timer.simulate(shards) for shards in distinct}
             return {"floor": timer.floor()} | {name: timings[each[layer]] for name, each in placements.items()}
@@ -168,7 +169,7 @@ class Study:
         )  # fmt: skip
 
     def _row(self, name: str, label: str, placement: Placement | None, timings: list[Timing], plan_us: Floats) -> Row:
-        weights, workload = self._test.weights, self._test.workload
+        weights, workload = self.test.weights, self.test.workload
         compute_us = np.mean([timing.compute_us for timing in timings], axis=0)
         traffic_us = np.mean([timing.traffic_us for timing in timings], axis=0)
         total_us = compute_us + traffic_us
@@ -181,9 +182,9 @@ class Study:
             compute_us=float(weights @ compute_us),
             traffic_us=float(weights @ traffic_us),
             total_us=float(weights @ total_us),
-            total_error_us=self._test.error(total_us),
+            total_error_us=self.test.error(total_us),
             over_plan=ratio,
-            over_plan_error=self._test.error(total_us - ratio * plan_us) / float(weights @ plan_us),
+            over_plan_error=self.test.error(total_us - ratio * plan_us) / float(weights @ plan_us),
             fullest_node_gb=fullest_bytes / 1e9,
             fullest_over_mean=fullest_bytes / mean_bytes,
             fits=placement is None or self.fits(placement),
