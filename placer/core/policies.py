@@ -1,0 +1,49 @@
+"""The settings of the run-time policies, which a plan carries for runtimes to read."""
+
+from typing import Literal, get_args
+
+from msgspec import Struct
+
+from .errors import InputError, require_choice, require_range
+from .limits import MAX_EXPERTS, MAX_TOP_K
+
+GatingRule = Literal["placer", "paper"]
+
+MAX_PENALTY = 1e3
+
+
+class Gating(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Hardware-aware gating, which changes the model's output. The penalties have no unit, and 0 changes nothing.
+
+    `compute` steers tokens away from busy nodes, and `traffic` away from experts that add messages.
+    A token always keeps its `protect` best experts.
+    """
+
+    rule: GatingRule = "placer"
+    compute: float
+    traffic: float
+    protect: int = 1
+
+    def __post_init__(self) -> None:
+        require_choice("the gating rule", self.rule, get_args(GatingRule))
+        require_range("the compute penalty", self.compute, 0, MAX_PENALTY)
+        require_range("the traffic penalty", self.traffic, 0, MAX_PENALTY)
+        require_range("--protect", self.protect, 0, MAX_TOP_K)
+
+
+class Policies(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Each is off by default.
+
+    `prebroadcast` is how many predicted hot experts are copied to every node before a layer runs, or "auto" for as
+    many as time and memory allow. With `migrate`, shards leave the busiest node as load drifts.
+    """
+
+    gating: Gating | None = None
+    prebroadcast: Literal["auto"] | int | None = None
+    migrate: bool = False
+
+    def __post_init__(self) -> None:
+        if isinstance(self.prebroadcast, int):
+            require_range("--prebroadcast", self.prebroadcast, 0, MAX_EXPERTS)
+        elif self.prebroadcast not in (None, "auto"):
+            raise InputError(f"--prebroadcast is {self.prebroadcast!r}, but must be auto or a number of experts")
