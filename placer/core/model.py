@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from .body import Body, Weights
 from .errors import InputError, require_range
 from .limits import MAX_EXPERTS, MAX_LAYERS, MAX_TOP_K, MAX_WIDTH
 
@@ -12,7 +13,8 @@ class Model(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     `width` is a routed expert's intermediate size. `moe_layers` lists the decoder layers that have
     routed experts, out of `num_layers`. `weight_bytes` is bytes per expert weight. Above 1, `num_groups`
     means that the router first picks among that many contiguous ranges of experts. Multi-token-prediction
-    layers follow the `num_layers` others. `family` is the configuration's `model_type`.
+    layers follow the `num_layers` others. `family` is the configuration's `model_type`. `body` holds the other
+    sizes, if the configuration gave them.
     """
 
     name: str
@@ -26,6 +28,7 @@ class Model(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     num_groups: int = 1
     num_mtp_layers: int = 0
     family: str = ""
+    body: Body | None = None
 
     def __post_init__(self) -> None:
         require_range("the hidden size", self.hidden, 1, MAX_WIDTH)
@@ -45,3 +48,23 @@ class Model(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     def expert_bytes(self) -> float:
         """One routed expert's gate, up and down matrices."""
         return 3 * self.hidden * self.width * self.weight_bytes
+
+    def require_body(self) -> Body:
+        if self.body is None:
+            raise InputError(
+                f"the sizes of {self.name}'s attention are unknown. Give --model a preset or a whole config.json, "
+                "of a model with full, windowed, latent or gated linear attention"
+            )
+        return self.body
+
+    def weights(self) -> Weights:
+        body, num_moe = self.require_body(), len(self.moe_layers)
+        return Weights(
+            attention=sum(kind.num_layers * kind.weights for kind in body.attention),
+            shared_experts=num_moe * 3 * self.hidden * body.shared_width,
+            dense_layers=(self.num_layers - num_moe) * 3 * self.hidden * body.dense_width,
+            routers=num_moe * self.hidden * self.num_experts,
+            output=self.hidden * body.vocabulary,
+            embedding=0 if body.tied_embeddings else self.hidden * body.vocabulary,
+            routed_experts=num_moe * self.num_experts * 3 * self.hidden * self.width,
+        )
