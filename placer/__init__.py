@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from .formats.traces import read_trace as read_trace
     from .formats.traces import write_trace as write_trace
     from .formats.workloads import read_workload as read_workload
+    from .jobs.end_to_end import end_to_end as end_to_end
     from .jobs.evaluate import evaluate as evaluate
     from .jobs.export import export as export
     from .jobs.inspect import inspect as inspect
@@ -62,6 +63,7 @@ _MODULES = {
     "evaluate_replicas": "jobs.replicas.evaluate",
     "solve_replicas": "jobs.replicas.solve",
     "solve": "jobs.solve",
+    "end_to_end": "jobs.end_to_end",
 }
 
 if not TYPE_CHECKING:
