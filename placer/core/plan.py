@@ -6,9 +6,11 @@ from dataclasses import dataclass, field
 from msgspec import Struct
 
 from .errors import InputError
+from .evidence import Evidence
 from .hardware import Hardware
 from .model import Model
 from .options import Options
+from .policies import Policies
 from .shards import Shards
 from .version import VERSION
 
@@ -31,6 +33,8 @@ class Plan:
     options: Options = field(default_factory=Options)
     inputs: tuple[Source, ...] = ()
     placer_version: str = VERSION
+    evidence: Evidence | None = None
+    policies: Policies | None = None
 
     def __post_init__(self) -> None:
         if not self.layers:

@@ -11,6 +11,7 @@ from .arrays import Ints
 from .choices import Basis, Dispatch, Effort, Phase, ReplicaStrategy, Runtime
 from .cluster import Cluster
 from .errors import InputError, require_choice, require_range
+from .evidence import Evidence
 from .limits import MAX_EXPERTS, MAX_LAYERS, MAX_NODES
 from .model import Model
 from .options import check_shared_options
@@ -92,6 +93,7 @@ class ReplicaPlan:
     inputs: tuple[Source, ...] = ()
     scores: Mapping[Runtime, Score] = field(default_factory=dict)
     placer_version: str = VERSION
+    evidence: Evidence | None = None
 
     def __post_init__(self) -> None:
         if not self.layers:

@@ -63,6 +63,8 @@ def _to_shard_plan(document: _ShardsDocument, model: Model | None) -> Plan:
         options=document.options or Options(),
         inputs=document.inputs,
         placer_version=document.placer_version,
+        evidence=document.evidence,
+        policies=document.policies,
     )
 
 
@@ -75,6 +77,7 @@ def _to_replica_plan(document: _ReplicasDocument, model: Model | None) -> Replic
         inputs=document.inputs,
         scores=document.scores,
         placer_version=document.placer_version,
+        evidence=document.evidence,
     )
 
 
@@ -102,9 +105,12 @@ def write_plan(plan: Plan | ReplicaPlan, path: str | Path) -> None:
         "hardware": plan.hardware if isinstance(plan, Plan) else plan.cluster,
         "options": plan.options,
         "inputs": plan.inputs,
+        "evidence": plan.evidence,
     }
     if isinstance(plan, ReplicaPlan):
         preamble["scores"] = dict(plan.scores)
+    elif plan.policies:
+        preamble["policies"] = plan.policies
     with writing(path) as file:
         file.write(b"{\n")
         for key, value in preamble.items():

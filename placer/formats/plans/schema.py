@@ -7,11 +7,13 @@ from msgspec import Meta, Struct, field
 
 from ...core.choices import Runtime
 from ...core.cluster import Cluster
+from ...core.evidence import Evidence
 from ...core.hardware import Hardware
 from ...core.limits import MAX_EXPERTS, MAX_LAYERS, MAX_NODES, MAX_WIDTH
 from ...core.model import Model
 from ...core.options import Options
 from ...core.plan import Source
+from ...core.policies import Policies
 from ...core.replicas import ReplicaOptions, Score
 
 VERSION = 1
@@ -49,12 +51,14 @@ class Preamble(Struct, kw_only=True, forbid_unknown_fields=True, tag_field="kind
     version: Annotated[int, Meta(ge=1, le=VERSION)]
     placer_version: str = ""
     model: Model | None = None
+    evidence: Evidence | None = None
 
 
 class ShardsPreamble(Preamble, kw_only=True):
     hardware: Hardware | None = None
     options: Options | None = None
     inputs: tuple[Source, ...] = ()
+    policies: Policies | None = None
 
 
 class ReplicasPreamble(Preamble, kw_only=True):
