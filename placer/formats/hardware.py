@@ -30,10 +30,10 @@ def read_hardware(preset_or_path: str | Path) -> Hardware:
 
 
 def read_cluster(preset_or_path: str | Path) -> Cluster:
-    """A GPU cluster, for replicas."""
+    """A GPU cluster, for replicas and training meshes."""
     if isinstance(cluster := _read(preset_or_path), Hardware):
         raise InputError(
-            f"{preset_or_path}: it is an accelerator, which holds shards. Replicas need a GPU cluster: "
+            f"{preset_or_path}: it is an accelerator, which holds shards. Replicas need a GPU cluster, as meshes do: "
             f"h100-cluster, or a file that sets {' and '.join(sorted(_CLUSTER_FIELDS))}"
         )
     return cluster

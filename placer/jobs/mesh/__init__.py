@@ -1,0 +1,1 @@
+"""Planning a training mesh, and writing it for the frameworks."""
