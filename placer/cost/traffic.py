@@ -23,6 +23,8 @@ def find_senders(holds: Bools, experts: Ints, sends: Bools) -> None:
     for node in range(len(sends)):
         sends[node] = False
     for rank in range(len(experts)):
+        if experts[rank] < 0:  # Dropped by a capacity limit.
+            continue
         holders = holds[experts[rank]]
         for node in range(len(sends)):
             sends[node] |= holders[node]

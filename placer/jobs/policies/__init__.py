@@ -1,0 +1,1 @@
+"""Scoring a shards plan with run-time policies."""

@@ -1,0 +1,168 @@
+"""The job: a plan under each run-time policy, and under all of them together."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+
+from ...core.errors import InputError, require_range
+from ...core.loads import Loads
+from ...core.options import Options
+from ...core.parallel import Progress, Workers
+from ...core.plan import Plan
+from ...core.policies import Policies
+from ...core.replicas import ReplicaPlan
+from ...core.trace import Trace
+from ...cost.batches import Draw
+from ...cost.end_to_end import Machine, rest_of_step
+from ...online.gating import require_scores
+from ...online.migration import REVIEW_STEPS, Migration, migrate
+from ...online.prediction import Forecast, Predictor
+from ...online.replay import replay
+from ...online.transfers import Transfers
+from ..end_to_end import MAX_CONTEXT
+from ..evaluate import study_plan
+from ..inputs import HardwareLike, Inputs, ModelLike, load_workloads
+from ..study import Study
+from .memory import FreeMemory
+from .results import PolicyEvaluation
+from .run import Mix, Runner
+from .summary import summarise
+
+
+def evaluate_policies(
+    plan: Plan | str | Path,
+    traces: Inputs,
+    policies: Policies,
+    model: ModelLike | None = None,
+    hardware: HardwareLike | None = None,
+    options: Options | None = None,
+    *,
+    context: int | None = None,
+    jobs: int | None = None,
+    on_progress: Progress | None = None,
+) -> PolicyEvaluation:
+    """Simulate a shards plan as it is, with each of `policies`, and with all of them, on the same batches.
+
+    With a `context`, the tokens in each sequence, a broadcast also hides behind attention and shared experts.
+    The other arguments, and the tokens that are scored, are `evaluate`'s.
+    """
+    if isinstance(plan, ReplicaPlan):
+        raise InputError("run-time policies are for shards, but the plan places replicas")
+    workers, loaded = Workers(jobs, on_progress), load_workloads(traces, model or getattr(plan, "model", None))
+    plan, study = study_plan(plan, loaded, model, hardware, options)
+    tokens = _check(policies, loaded, study)
+    draw = _replay(study) if policies.migrate else study.test
+    transfers = Transfers.of(study.model, study.hardware, study.options.accounting)
+    runner, free = Runner(study, draw, transfers, _between_us(study, context)), FreeMemory.of(plan, study)
+    # A number of copies that was asked for comes before migration, whereas "auto" takes what is left.
+    to_migrate = free.less_copies(policies.prebroadcast if isinstance(policies.prebroadcast, int) else 0)
+
+    layers, num_nodes = study.problem.layers, study.prices.num_nodes
+    still = {layer: Migration.none(plan.layers[layer], len(draw.tokens), num_nodes) for layer in layers}
+    with workers.one_thread_each():
+        forecasts = _forecasts(tokens, runner, workers) if policies.prebroadcast is not None else {}
+        moving = _migrations(plan, runner, to_migrate, workers) if policies.migrate else still
+        growth = np.mean([each.growth for each in moving.values()], axis=0) * len(study.model.moe_layers)
+
+        def mix(some: Policies) -> Mix:
+            room = (free.less(growth) if some.migrate else free).copies
+            most = min(study.model.num_experts, room if room is not None else study.model.num_experts)
+            most = most if some.prebroadcast == "auto" else int(some.prebroadcast or 0)
+            return Mix(some, moving if some.migrate else still, {} if some.prebroadcast is None else forecasts, most)
+
+        mixes = {name: mix(some) for name, some in _variants(policies).items()}
+        outcomes = dict(zip(mixes, workers.map(runner.run, list(mixes.values()), "Policies"), strict=True))
+    return summarise(policies, runner, mixes, outcomes, free.copies)
+
+
+def _variants(policies: Policies) -> dict[str, Policies]:
+    alone = {
+        "prebroadcast": Policies(prebroadcast=policies.prebroadcast),
+        "migrate": Policies(migrate=policies.migrate),
+        "gating": Policies(gating=policies.gating),
+    }
+    alone = {name: each for name, each in alone.items() if each != Policies()}
+    return {"static": Policies()} | alone | ({"all": policies} if len(alone) > 1 else {})
+
+
+def _check(policies: Policies, loaded: Sequence[Trace | Loads], study: Study) -> list[Trace]:
+    if policies == Policies():
+        raise InputError("no policy is on. Ask for pre-broadcast, migration or gating")
+    if policies.gating:
+        require_scores(study.test.traces)
+    if study.options.capacity_factor is not None:
+        raise InputError("run-time policies serve every token, so they cannot be combined with --capacity-factor")
+    if isinstance(policies.prebroadcast, int) and policies.prebroadcast > study.model.num_experts:
+        raise InputError(
+            f"--prebroadcast is {policies.prebroadcast}, but {study.model.name} has {study.model.num_experts} experts"
+        )
+    for each in loaded:
+        if isinstance(each, Loads):
+            raise InputError(
+                f"{each.name}: run-time policies follow single tokens, but it has only loads. Give a trace"
+            )
+    return [each for each in loaded if isinstance(each, Trace)]
+
+
+def _replay(study: Study) -> Draw:
+    options, workloads = study.options, study.workloads("test")
+    steps = [len(workload.tokens) // options.batch for workload in workloads]
+    if not all(steps) or sum(steps) <= REVIEW_STEPS:
+        shortest = min(workloads, key=lambda workload: len(workload.tokens))
+        raise InputError(
+            f"{shortest.trace.name}: its {len(shortest.tokens):,} scored tokens are too few for --migrate, which needs "
+            f"{REVIEW_STEPS + 1} steps of {options.batch:,} in all, and one from each input. "
+            "Give a longer trace or a smaller --batch"
+        )
+    rng = np.random.default_rng([options.seed, 4])
+    return replay(workloads, options.batch, study.prices.num_nodes, rng, options.phase)
+
+
+def _between_us(study: Study, context: int | None) -> float:
+    """A decoder layer's time outside its routed experts, less the time that it holds the links."""
+    if context is None:
+        return 0.0
+    require_range("--context", context, 1, MAX_CONTEXT)
+    model, batch = study.model, study.options.batch
+    machine = replace(Machine.accelerator(study.hardware, model.hidden, batch), exchange_us=0.0)
+    rest = rest_of_step(model, machine, batch, context)
+    return (rest.attention_us + rest.kv_us) / model.num_layers + rest.shared_experts_us / len(model.moe_layers)
+
+
+def _forecasts(traces: Sequence[Trace], runner: Runner, workers: Workers) -> dict[int, Forecast]:
+    """For the layers with an MoE layer before them, which a fitted predictor needs to find in the traces."""
+    model, layers = runner.study.model, runner.study.problem.layers
+    fitted = [trace.layer_ids for trace in traces if trace.predicted_ids is None and trace.layer_ids]
+    before = {
+        layer: previous
+        for previous, layer in pairwise(model.moe_layers)
+        if layer in layers and all(previous in present for present in fitted)
+    }
+    if not before:
+        raise InputError(
+            "--prebroadcast predicts a layer from the MoE layer before it, and the inputs have no such layer "
+            "for any that is scored. Give more --layers, or a trace with all of them"
+        )
+    with_previous = sorted({*before, *before.values()})
+    predictor = Predictor(
+        [
+            replace(trace, scores=None).for_model(model, with_previous if trace.predicted_ids is None else list(before))
+            for trace in traces
+        ],
+        model.num_experts,
+    )
+    found = workers.map(lambda layer: predictor.forecast(runner.draw, before[layer], layer), list(before), "Prediction")
+    return dict(zip(before, found, strict=True))
+
+
+def _migrations(plan: Plan, runner: Runner, free: FreeMemory, workers: Workers) -> Mapping[int, Migration]:
+    """Each layer may use an equal part of the free memory. It follows the router's own choices, gated or not."""
+    study, room = runner.study, free.experts / len(runner.study.model.moe_layers)
+
+    def follow(layer: int) -> Migration:
+        return migrate(runner.draw.layer(layer), plan.layers[layer], room, study.prices, runner.transfers)
+
+    return dict(zip(study.problem.layers, workers.map(follow, study.problem.layers, "Migration"), strict=True))

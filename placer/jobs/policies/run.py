@@ -1,0 +1,95 @@
+"""Running a draw's batches through the layers, under one mix of policies."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...core.arrays import Floats
+from ...core.policies import Policies
+from ...core.shards import Shards
+from ...cost.batches import Batches, Draw
+from ...cost.timing import Timer
+from ...online.balance import balance
+from ...online.gating import gate, scores_of
+from ...online.gating_fidelity import Fidelity
+from ...online.migration import Migration
+from ...online.prebroadcast import choose_copies, counts_that_fit
+from ...online.prediction import Forecast
+from ...online.replay import part_of
+from ...online.transfers import Transfers
+from ..study import Study
+
+
+@dataclass(frozen=True)
+class Mix:
+    """Some policies, with what they need that does not depend on the others. Mappings are by layer."""
+
+    policies: Policies
+    migrations: Mapping[int, Migration]
+    forecasts: Mapping[int, Forecast]  # Only for the layers that get copies.
+    most_copies: int
+
+
+class Outcome:
+    """Every array is [layers, batches]."""
+
+    def __init__(self, num_layers: int, num_batches: int) -> None:
+        self.compute_us, self.traffic_us, self.weights_us, self.floor_us = np.zeros((4, num_layers, num_batches))
+        self.window_us, self.sent, self.used = np.zeros((3, num_layers, num_batches))
+        self.fidelities: list[tuple[Fidelity, float]] = []  # Each with the weight of its batches.
+
+    @property
+    def total_us(self) -> Floats:
+        return np.asarray(self.compute_us + self.traffic_us + self.weights_us)
+
+
+@dataclass(frozen=True)
+class Runner:
+    study: Study
+    draw: Draw
+    transfers: Transfers
+    between_us: float  # From one MoE layer to the next, with the links idle.
+
+    def run(self, mix: Mix) -> Outcome:
+        """Layer after layer, since a broadcast hides behind the previous layer as the policies left it."""
+        layers = self.study.problem.layers
+        outcome = Outcome(len(layers), len(self.draw.tokens))
+        for row, layer in enumerate(layers):
+            batches, migration = self.draw.layer(layer), mix.migrations[layer]
+            scores = scores_of(self.draw, layer) if mix.policies.gating else None
+            outcome.weights_us[row] = migration.transfer_us
+            for steps, shards in migration.spells:
+                part = part_of(batches, steps)
+                if mix.policies.gating and scores is not None:
+                    gated = gate(part, scores[steps], shards, self.study.prices, self.study.model, mix.policies.gating)
+                    part = gated.batches
+                    outcome.fidelities.append((gated.fidelity, float(batches.weights[steps].sum())))
+                self._run_spell(mix, row, steps, part, shards, outcome)
+        return outcome
+
+    def _run_spell(self, mix: Mix, row: int, steps: slice, batches: Batches, shards: Shards, outcome: Outcome) -> None:
+        prices, layer, at = self.study.prices, self.study.problem.layers[row], (row, steps)
+        timer = Timer(batches, prices)
+        outcome.floor_us[at] = timer.floor().compute_us
+        if layer in mix.forecasts:
+            # Tokens hold the links for the rest of the previous layer. If that is not scored, the floor stands in.
+            before_us = outcome.compute_us[row - 1, steps] if self._follows(row) else outcome.floor_us[at]
+            outcome.window_us[at] = window_us = before_us + self.between_us
+            counts = np.full(len(window_us), mix.most_copies)
+            if mix.policies.prebroadcast == "auto":
+                counts = counts_that_fit(window_us, self.transfers, mix.most_copies)
+            shares = shards.columns(prices.num_nodes) / prices.width
+            copies = choose_copies(mix.forecasts[layer].counts[steps], shares, counts, prices)
+            outcome.sent[at] = sent = (copies >= 0).sum(axis=1)
+            outcome.weights_us[at] += (self.transfers.broadcast_us(sent) - window_us).clip(0)
+            balanced = balance(batches, shards, copies, prices)
+            outcome.used[at], timing = balanced.used, balanced.simulate(prices)
+        else:
+            timing = timer.simulate(shards)
+        outcome.compute_us[at], outcome.traffic_us[at] = timing.compute_us, timing.traffic_us
+
+    def _follows(self, row: int) -> bool:
+        """Whether the scored layer before this one is also the model's MoE layer before it."""
+        layers, moe_layers = self.study.problem.layers, self.study.model.moe_layers
+        return row > 0 and moe_layers.index(layers[row]) - moe_layers.index(layers[row - 1]) == 1

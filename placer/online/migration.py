@@ -1,0 +1,150 @@
+"""Migration: rebinding shards from the busiest node as load drifts.
+
+Every few steps, a layer looks back. It makes those moves that would have paid for their transfer over the
+recent steps, on the bet that a drift lasts as long again. It never sees a step before that step has run.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..core.arrays import Floats, Ints
+from ..core.shards import Shards
+from ..cost.batches import Batches
+from ..cost.prices import Prices
+from ..cost.traffic import estimate_us
+from .replay import part_of
+from .transfers import Transfers
+
+REVIEW_STEPS = 4
+_HISTORY_STEPS = 32
+_TRAFFIC_TOKENS = 1024  # Enough to see what a change of holders does to traffic.
+_MOST_MOVES = 128
+
+
+@dataclass(frozen=True)
+class Migration:
+    """One layer's placements along a replay."""
+
+    spells: list[tuple[slice, Shards]]  # The steps for which each placement stands.
+    transfer_us: Floats  # [steps], spent before each
+    moves: int
+    moved: float  # In whole experts.
+    growth: Floats  # [nodes], the most that each ever held beyond its start, in whole experts
+
+    @classmethod
+    def none(cls, shards: Shards, num_steps: int, num_nodes: int) -> "Migration":
+        return cls([(slice(0, num_steps), shards)], np.zeros(num_steps), 0, 0.0, np.zeros(num_nodes))
+
+
+@dataclass(frozen=True)
+class _Proposal:
+    columns: Ints  # [experts, nodes]
+    leaders: Ints  # [experts]
+    moves: Ints  # [moves, 4]: expert, source, target, columns
+    transfer_us: float
+    net_us: float  # The saving over the history, less the transfer.
+
+
+def migrate(batches: Batches, shards: Shards, room: Floats, prices: Prices, transfers: Transfers) -> Migration:
+    """Follow `batches` in order. A node may grow by `room` [nodes] whole experts, which may be infinite."""
+    expert_us = prices.expert_us(batches.counts(prices.num_experts))
+    start = columns = shards.columns(prices.num_nodes).astype(np.int64)
+    limit = start.sum(axis=0) + np.floor(room * prices.width)
+    transfer_us, fullest = np.zeros(len(expert_us)), start.sum(axis=0)
+    firsts, placements, moves, moved = [0], [shards], 0, 0
+    for step in range(REVIEW_STEPS, len(expert_us), REVIEW_STEPS):
+        history_us = expert_us[max(step - _HISTORY_STEPS, 0) : step]
+        recent = part_of(batches, slice(max(step + _TRAFFIC_TOKENS // -batches.experts.shape[1], 0), step))
+        review = _Review(history_us, recent, columns, placements[-1].leaders, limit, prices, transfers)
+        if best := review.best():
+            columns, transfer_us[step] = best.columns, best.transfer_us
+            firsts.append(step)
+            placements.append(Shards.from_tiles(columns, best.leaders, 1, prices.width))
+            moves, moved = moves + len(best.moves), moved + int(best.moves[:, 3].sum())
+            fullest = np.maximum(fullest, columns.sum(axis=0))
+    spells = list(zip(map(slice, firsts, [*firsts[1:], len(expert_us)]), placements, strict=True))
+    return Migration(spells, transfer_us, moves, moved / prices.width, (fullest - start.sum(axis=0)) / prices.width)
+
+
+@dataclass(frozen=True)
+class _Review:
+    """One look back at a layer's recent steps."""
+
+    history_us: Floats  # [steps, experts]
+    recent: Batches  # The last of those steps.
+    columns: Ints  # [experts, nodes]
+    leaders: Ints  # [experts]
+    limit: Floats  # [nodes], columns
+    prices: Prices
+    transfers: Transfers
+
+    def best(self) -> _Proposal | None:
+        """Moves among an expert's holders add no message, and moves to any node balance better. Both are tried."""
+        proposals = [self._propose(self._moves(anywhere)) for anywhere in (False, True)]
+        return max(filter(None, proposals), key=lambda proposal: proposal.net_us, default=None)
+
+    def _moves(self, anywhere: bool) -> Ints:
+        """Moves from the busiest node, one after another, each of which lowers the squares of the loads most.
+
+        The peak alone would not do: where nodes tie, as they do in a region, no single move lowers it.
+        Only the even steps are used, so that the odd ones can tell drift from noise.
+        """
+        column_us = self.history_us[::2] / self.prices.width
+        gram, tile = column_us.T @ column_us, self.prices.tile
+        columns, free = self.columns.copy(), self.limit - self.columns.sum(axis=0)
+        # Moving x columns of e from s to t lowers the squares by 2 x (pull[e, s] - pull[e, t] - x gram[e, e]).
+        pull = gram @ columns
+        squares, own = (pull * columns).sum(axis=0), gram.diagonal()[:, None] + 1e-300
+        moves = []
+        for _ in range(min(2 * len(free), _MOST_MOVES)):
+            source = int(squares.argmax())
+            held = np.flatnonzero(columns[:, source])
+            if not len(held):
+                break
+            slope = pull[held, source, None] - pull[held]
+            amount = np.minimum(np.rint(slope / (2 * tile * own[held])) * tile, columns[held, source, None])
+            amount = np.where(amount > free, free.clip(0, self.prices.width) // tile * tile, amount.clip(0))
+            gain = amount * (slope - amount * own[held]) * (anywhere or columns[held] > 0)
+            row, target = divmod(int(gain.argmax()), len(free))
+            if gain[row, target] <= 1e-9 * squares[source]:
+                break
+            expert, count = held[row], int(amount[row, target])
+            for node, change in ((source, -count), (target, count)):
+                squares[node] += change * (2 * pull[expert, node] + change * gram[expert, expert])
+                pull[:, node] += change * gram[expert]
+                columns[expert, node] += change
+                free[node] -= change
+            moves.append((expert, source, target, count))
+        return np.array(moves, np.int64).reshape(-1, 4)
+
+    def _propose(self, moves: Ints) -> _Proposal | None:
+        """As many of the first `moves` as save most, if that outweighs their transfer and any traffic they add."""
+        if not len(moves):
+            return None
+        experts, sources, targets, counts = moves.T
+        judge_us, turns, shares = self.history_us[1::2], np.arange(len(moves)), counts / self.prices.width
+        before_us = judge_us @ (self.columns / self.prices.width)  # [steps, nodes]
+        change_us = np.zeros((len(moves), *before_us.shape))
+        change_us[turns, :, targets] = shifted_us = judge_us.T[experts] * shares[:, None]
+        change_us[turns, :, sources] = -shifted_us
+        saving_us = (before_us.max(axis=1) - (before_us + change_us.cumsum(axis=0)).max(axis=2)).mean(axis=1)
+        transfer_us = self.transfers.moves_us(sources, targets, shares)
+        net_us = saving_us * len(self.history_us) - transfer_us
+        last = int(net_us.argmax())
+        if net_us[last] <= 0:
+            return None
+        columns, leaders = self.columns.copy(), self.leaders.copy()
+        for expert, source, target, count in moves[: last + 1].tolist():
+            columns[expert, [source, target]] += (-count, count)
+            if leaders[expert] == source and not columns[expert, source]:
+                leaders[expert] = target
+        net = net_us[last] - self._added_traffic_us(columns, leaders) * len(self.history_us)
+        return _Proposal(columns, leaders, moves[: last + 1], transfer_us[last], net) if net > 0 else None
+
+    def _added_traffic_us(self, columns: Ints, leaders: Ints) -> float:
+        """For one step, by the analytic model."""
+        if np.array_equal(columns > 0, self.columns > 0) and np.array_equal(leaders, self.leaders):
+            return 0.0
+        after_us = estimate_us(columns > 0, leaders, self.recent, self.prices)
+        return float((after_us - estimate_us(self.columns > 0, self.leaders, self.recent, self.prices)).mean())
