@@ -1,21 +1,18 @@
-"""The HDA-MoE paper's own method: a program on average loads, then a search over node coordinates.
+"""The HDA-MoE paper's own method: balance average loads, then search over node coordinates.
 
-It takes minutes a layer. Its limits are counts, where the paper's are clock times, so that it repeats.
+The paper gives its program to a commercial solver, for up to hours a layer, and stops 5 % from the optimum.
+Here a packing heuristic minimises the same objective: docs/paper-study.md compares the results.
 """
 
-import warnings
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
-import pulp
 from scipy.optimize import linear_sum_assignment
-from skopt import Optimizer
-from skopt.space import Real
-from skopt.utils import cook_estimator
 
 from ...core.arrays import Floats
 from ...core.choices import Effort
 from ..assignment import Assignment, whole_tiles
+from ..gaussian_process import Proposer
 from ..packing import pack
 from ..problem import Layer
 from ..refine import choose_leaders
@@ -23,80 +20,115 @@ from ..regions import Regions
 
 LABEL = "Paper's method"
 
-_MOST_GROUPS = 100
-_RANDOM_MAPPINGS = 10
-# By effort: branch-and-bound nodes, and mappings tried. The paper tries 70.
-_LIMITS: dict[Effort, tuple[int, int]] = {"quick": (1, 12), "normal": (20, 70), "best": (500, 70)}
+_TOKENS = 8192
+_BISECTIONS = 10
+_RANDOM_MAPPINGS, _POINTS = 10, 1000
+# By effort: limits tried for a node's visitors, and mappings tried. The paper tries 70.
+_TRIES: dict[Effort, tuple[int, int]] = {"quick": (4, 12), "normal": (12, 70), "best": (40, 70)}
 
 
 def assign(layer: Layer, effort: Effort) -> Assignment:
-    branchings, num_mappings = _LIMITS[effort]
-    prices, nodes = layer.prices, Regions.single_nodes(layer.prices.num_nodes)
-    ep = Assignment.led_in_turn(nodes, pack(layer.mean_us, nodes.sizes, layer.budget, prices.num_tiles))
-    shares = _balance_nodes(layer, ep, branchings)
-    logical = ep if shares is None else Assignment.led_in_turn(nodes, whole_tiles(shares, prices.num_tiles))
-    return choose_leaders(layer, layer.on_nodes(_balance_links(layer, logical, num_mappings)))
+    return choose_leaders(layer, balance_links(layer, balance_nodes(layer, effort), effort))
 
 
-def _balance_nodes(layer: Layer, ep: Assignment, branchings: int) -> Floats | None:
-    """Shares [experts, nodes] that minimise compute plus the busiest node's tokens, if the solver finds any."""
-    num_experts, num_nodes = ep.tiles.shape
-    tokens = np.sort(layer.check.batches.experts.reshape(-1, layer.batches.experts.shape[2]), axis=1)
-    groups, counts = np.unique(tokens, axis=0, return_counts=True)
-    order = np.argsort(-counts, kind="stable")
-    common, rare = order[:_MOST_GROUPS], order[_MOST_GROUPS:]
-    # Rare groups get no variables of their own, and count once for each of their experts on a node.
-    rare_counts = np.bincount(groups[rare].ravel(), np.repeat(counts[rare], groups.shape[1]), num_experts)
-    # The paper's gamma: traffic time per token at the busiest node, calibrated on EP.
-    ep_tokens = (ep.tiles > 0)[tokens].any(axis=1).sum(axis=0).max()
-    token_us = layer.check.estimate(layer.cut(ep)).traffic_us.mean() / ep_tokens
+@dataclass(frozen=True)
+class Program:
+    """Minimise the highest mean load of a node, plus a price for the most tokens that visit a node."""
 
-    program, experts, nodes = pulp.LpProblem("paper"), range(num_experts), range(num_nodes)
-    share = program.add_variable_matrix("share", (experts, nodes), 0, 1)
-    holds = program.add_variable_matrix("holds", (experts, nodes), 0, 1, pulp.LpInteger)
-    visits = program.add_variable_matrix("visits", (range(len(common)), nodes), 0, 1)
-    compute, traffic = program.add_variable("compute", 0), program.add_variable("traffic", 0)
-    program += compute + traffic
-    for expert in experts:
-        program += pulp.lpSum(share[expert]) == 1
-    for node in nodes:
-        for expert in experts:
-            program += share[expert][node] <= holds[expert][node]
-        for row, group in enumerate(groups[common]):
-            for expert in group:
-                program += holds[expert][node] <= visits[row][node]
-        program += pulp.lpSum(row[node] for row in share) <= float(layer.budget[node] / layer.prices.num_tiles)
-        program += _weighted(share, node, layer.mean_us) <= compute
-        program += (
-            _weighted(visits, node, token_us * counts[common]) + _weighted(holds, node, token_us * rare_counts)
-            <= traffic
-        )
-    program.solve(pulp.HiGHS(msg=False, threads=1, gapRel=0.05, mip_max_nodes=branchings))
-    if not program.solverModel.getSolution().value_valid:
-        return None
-    shares = np.array([[variable.value() for variable in row] for row in share])
-    return np.where(shares > 1e-6, shares, 0.0)
+    mean_us: Floats  # [experts]
+    chose: Floats  # [groups, experts], 1 where the group has the expert
+    visit_us: Floats  # [groups], the price of a node's being visited by the group's tokens
+    room: Floats  # [nodes], in whole experts
+
+    @classmethod
+    def of(cls, layer: Layer) -> "Program":
+        tokens = layer.batches.experts.reshape(-1, layer.batches.experts.shape[2])
+        groups, counts = np.unique(np.sort(tokens[:: -(-len(tokens) // _TOKENS)], axis=1), axis=0, return_counts=True)
+        # The last column collects the choices that a capacity limit dropped.
+        chose = np.zeros((len(groups), layer.prices.num_experts + 1), np.float32)
+        np.put_along_axis(chose, groups, 1, axis=1)
+        chose, ep = np.asfortranarray(chose[:, :-1]), _expert_parallel(layer)
+        # The paper's gamma: traffic time per visitor of the busiest node, calibrated on EP.
+        gamma = layer.check.estimate(layer.cut(ep)).traffic_us.mean() / (counts @ (chose @ ep.tiles > 0)).max()
+        return cls(layer.mean_us, chose, (gamma * counts).astype(np.float32), layer.budget / layer.prices.num_tiles)
+
+    def objective_us(self, shares: Floats) -> float:
+        """`shares` is [experts, nodes]."""
+        return float((self.mean_us @ shares).max() + (self.visit_us @ (self.chose @ shares > 0)).max())
+
+    @property
+    def bound_us(self) -> float:
+        """No placement does better: some node holds the most popular expert."""
+        return float(self.mean_us.sum() / len(self.room) + (self.visit_us @ self.chose).max())
+
+    def solve(self, start: Floats, num_limits: int) -> Floats:
+        """Shares [experts, nodes] no worse than `start`. For each limit on visits, bisection finds the lowest load."""
+        even_us, least_us = self.mean_us.sum() / len(self.room), float((self.visit_us @ self.chose).max())
+        best = start
+        # The last limit is none at all, which gives TP's traffic at worst.
+        for visits_us in np.geomspace(least_us, float(self.visit_us.sum()), num_limits) * 1.0001:
+            low_us, high_us = even_us, self.objective_us(best) - visits_us
+            for turn in range(_BISECTIONS if high_us > low_us else 0):
+                load_us = (low_us + high_us) / 2 if turn else high_us
+                if (shares := self._fill(load_us, visits_us)) is not None:
+                    best, high_us = min(best, shares, key=self.objective_us), load_us
+                elif turn:
+                    low_us = load_us
+                else:
+                    break
+        return best
+
+    def _fill(self, load_us: float, visits_us: float) -> Floats | None:
+        """Fill one node after another within these limits, if that places everything.
+
+        A node starts with the most popular expert left, and adds those that bring most load for their new visitors.
+        """
+        shares, left = np.zeros((len(self.mean_us), len(self.room))), np.ones(len(self.mean_us))
+        popularity_us = self.visit_us @ self.chose
+        for node, room in enumerate(self.room):
+            absent_us, added_us, spare_us, visited_us = self.visit_us.copy(), popularity_us, load_us, 0.0
+            while True:
+                taken = np.minimum(left, np.minimum(spare_us / self.mean_us, room))
+                taken[(visited_us + added_us > visits_us) | (taken < 1e-9)] = 0
+                if not taken.any():
+                    break
+                appeal = taken * self.mean_us / (added_us + 1e-12) if visited_us else (taken > 0) * (added_us + 1e-12)
+                expert = int(appeal.argmax())
+                shares[expert, node] = share = taken[expert]
+                left[expert] -= share
+                room, spare_us = room - share, spare_us - share * self.mean_us[expert]
+                visited_us += added_us[expert]
+                absent_us *= 1 - self.chose[:, expert]
+                added_us = absent_us @ self.chose
+        return None if left.max() > 1e-6 else shares
 
 
-def _weighted(variables: list[list[Any]], node: int, weights: Floats) -> Any:
-    return pulp.LpAffineExpression([(row[node], float(weight)) for row, weight in zip(variables, weights, strict=True)])
+def _expert_parallel(layer: Layer) -> Assignment:
+    nodes = Regions.single_nodes(layer.prices.num_nodes)
+    return Assignment.led_in_turn(nodes, pack(layer.mean_us, nodes.sizes, layer.budget, layer.prices.num_tiles))
 
 
-def _balance_links(layer: Layer, logical: Assignment, num_mappings: int) -> Assignment:
+def balance_nodes(layer: Layer, effort: Effort) -> Assignment:
+    """The program's answer. It knows nothing of the network."""
+    ep, num_tiles = layer.on_nodes(_expert_parallel(layer)), layer.prices.num_tiles
+    shares = Program.of(layer).solve(ep.tiles / num_tiles, _TRIES[effort][0])
+    return layer.on_nodes(Assignment.led_in_turn(ep.regions, whole_tiles(shares, num_tiles)))
+
+
+def balance_links(layer: Layer, logical: Assignment, effort: Effort) -> Assignment:
     """Gaussian-process search over two coordinates a node, each point rounded to the nearest mapping."""
     shape = np.array(layer.prices.network.shape)
     places = (np.indices(tuple(shape)).reshape(2, -1).T + 0.5) / shape  # [nodes, 2]
-    space, seed = [Real(0, 1) for _ in places.ravel()], int(layer.rng.integers(2**31))
-    optimizer = Optimizer(
-        space, cook_estimator("GP", space=space, random_state=seed), n_initial_points=_RANDOM_MAPPINGS,
-        acq_func="EI", acq_optimizer="sampling", acq_optimizer_kwargs={"n_points": 1000}, random_state=seed,
-    )  # fmt: skip
-    mappings, point = [], places.ravel().tolist()
-    for _ in range(num_mappings):
-        distance = (np.abs(np.reshape(point, (-1, 1, 2)) - places) * shape).sum(axis=2)
-        mapped = logical.rearranged(linear_sum_assignment(distance)[1])
-        mappings.append((layer.time_us(mapped), mapped))
-        with warnings.catch_warnings(action="ignore"):
-            optimizer.tell(point, mappings[-1][0])
-            point = optimizer.ask()
-    return min(mappings, key=lambda pair: pair[0])[1]
+    points = layer.rng.random((_POINTS, *places.shape))
+    points[0] = places
+    proposer = Proposer(points.reshape(_POINTS, -1) / np.sqrt(places.size))
+
+    def mapped(point: int) -> Assignment:
+        distance = (np.abs(points[point, :, None] - places) * shape).sum(axis=2)
+        return layer.on_nodes(logical.rearranged(linear_sum_assignment(distance)[1]))
+
+    times_us: dict[int, float] = {}
+    for turn in range(_TRIES[effort][1]):
+        point = turn if turn < _RANDOM_MAPPINGS else proposer.propose(times_us)
+        times_us[point] = layer.time_us(mapped(point))
+    return mapped(min(times_us, key=times_us.__getitem__))
