@@ -10,6 +10,7 @@ from ..core.parallel import Progress, Workers
 from ..core.plan import Plan
 from ..solve.layouts import Layout
 from ..solve.pipeline import Found, find_candidates
+from .check.record import shard_evidence
 from .inputs import (
     HardwareLike,
     Inputs,
@@ -53,7 +54,8 @@ def solve(
         chosen = _choose(found, study)
         placement = {layer: found.layers[layer].shards[kind] for layer, kind in chosen.items()}
         evaluation = study.compare(placement, found, workers, found.stages())
-    plan = Plan(placement, model, study.hardware, options, tuple(map(source_of, loaded)))
+        evidence = shard_evidence(study, loaded, placement, found.placement("tp"), evaluation, workers)
+    plan = Plan(placement, model, study.hardware, options, tuple(map(source_of, loaded)), evidence=evidence)
     return Solution(plan, evaluation, chosen, next(iter(found.layouts), None))
 
 

@@ -13,6 +13,7 @@ from ...core.replicas import ReplicaOptions, ReplicaPlan, require_valid_slots
 from ...solve.effort import Deadline
 from ...solve.replicas.pipeline import ReplicaProblem, place_layer
 from ...solve.replicas.replan import Frontier, count_moves, frontier, keep_slots, spend
+from ..check.record import replica_evidence
 from ..inputs import Inputs, ModelLike, chosen_layers, find_model, load_workloads, source_of
 from .evaluate import baselines_of, placed_layers
 from .results import Change, ReplicaEvaluation
@@ -84,9 +85,11 @@ def solve_replicas(
         else:
             placed = baselines[options.strategy]
         evaluation, scores = study.compare(placed, [*rivals, *baselines.items()], workers)
+        evidence = replica_evidence(study, placed, evaluation, workers)
     # Layers that were not planned again, such as those for multi-token prediction, stay as they are.
     placed = dict(sorted({**(old.layers if old else {}), **placed}.items()))
-    plan = ReplicaPlan(placed, model, study.cluster, study.options, tuple(map(source_of, workloads)), scores)
+    sources = tuple(map(source_of, workloads))
+    plan = ReplicaPlan(placed, model, study.cluster, study.options, sources, scores, evidence=evidence)
     return ReplicaSolution(plan, evaluation, chosen, change)
 
 

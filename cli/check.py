@@ -1,0 +1,94 @@
+"""`placer check`: the regression gate."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+import placer
+from placer.core.choices import Effort
+
+from . import options
+
+_FILE = click.Path(path_type=Path)
+
+
+@click.command("check")
+@click.argument("plan_path", metavar="PLAN", type=_FILE)
+@options.inputs
+@click.option("--baseline", metavar="OTHER_PLAN", type=_FILE, help="Compare with this plan, or runtime's file.")
+@click.option("--resolve", is_flag=True, help="Compare with a fresh solve on INPUT.")
+@click.option("--effort", type=options.choice(Effort), help="With --resolve: how long to search.  [default: PLAN's]")
+@click.option("--max-regression", default=2.0, metavar="PERCENT", show_default=True, help="The loss to tolerate.")
+@click.option("--strict", is_flag=True, help="Exit 1 too if the check cannot decide.")
+@click.option("--junit", metavar="FILE", type=_FILE, help="Also write JUnit XML.")
+@click.option("--markdown", metavar="FILE", type=_FILE, help="Also write Markdown, for a job summary.")
+@options.setting
+def command(
+    plan_path: Path, inputs: tuple[Path, ...], strict: bool, junit: Path | None, markdown: Path | None, as_json: bool,
+    **given: Any,
+) -> None:  # fmt: skip
+    """Exit 1 if a plan is invalid or has regressed.
+
+    By default, PLAN's gain over its reference baseline on INPUT is held against the gain that it stores. Where INPUT
+    is too small to decide, the check says so and exits 0. What PLAN was made for is the default for every option.
+
+    \b
+    Examples:
+      placer check plan.json todays-traffic.npz --junit check.xml
+      placer check new.json traffic.npz --baseline deployed.json --max-regression 1
+      placer check plan.json dump.pt --resolve
+    """
+    from placer.formats.files import require_distinct, require_writable, write_whole
+    from placer.jobs.check.junit import to_junit
+    from placer.jobs.check.markdown import to_markdown
+
+    from .check_table import print_check
+    from .output import console, print_json
+
+    if given["effort"] and not given["resolve"]:
+        raise placer.InputError("--effort is for the fresh solve of --resolve. Give that too, or drop it")
+    if junit and markdown and junit.resolve() == markdown.resolve():
+        raise placer.InputError(f"--junit and --markdown both name {junit}. Give each its own file")
+    sources = [plan_path, *inputs, *(given[name] for name in ("baseline", "model", "hardware", "placement"))]
+    for output in filter(None, (junit, markdown)):
+        require_distinct(output, sources)
+        require_writable(output)
+    result = _check(plan_path, inputs, given)
+    if junit:
+        write_whole(junit, to_junit(result, str(plan_path), strict).encode())
+    if markdown:
+        write_whole(markdown, to_markdown(result, str(plan_path)).encode())
+    if as_json:
+        print_json(result)
+    else:
+        print_check(console(), result)
+    if result.verdict == "failed" or (strict and result.verdict == "undecided"):
+        click.get_current_context().exit(1)
+
+
+def _check(plan_path: Path, inputs: tuple[Path, ...], given: dict[str, Any]) -> Any:
+    from placer.jobs.check.gate import check
+    from placer.jobs.inputs import find_model, load_workloads
+    from placer.jobs.replicas.setting import read_any_plan
+
+    from .output import progress_bar
+
+    model = find_model(given["model"], [])
+    plan = read_any_plan(plan_path, model, given["ranks"])
+    replicas = isinstance(plan, placer.ReplicaPlan)
+    options.refuse_others(given, replicas, f"{plan_path} places {'replicas' if replicas else 'shards'}")
+    traces = load_workloads(inputs, model or plan.model, given["placement"])
+    setting: tuple[Any, Any, Any]
+    if isinstance(plan, placer.ReplicaPlan):
+        model, hardware = (
+            options.replica_model_from(given, traces, plan.model),
+            options.cluster_from(given, plan.cluster),
+        )
+        setting = (model, hardware, options.replica_options_from(given, plan.options))
+    else:
+        model = options.model_from(given, traces, plan.model)
+        setting = (model, options.hardware_from(given, plan.hardware), options.options_from(given, plan.options))
+    named = {name: given[name] for name in ("baseline", "resolve", "max_regression", "ranks", "jobs")}
+    with progress_bar() as show:
+        return check(plan, traces, *setting, **named, on_progress=show)

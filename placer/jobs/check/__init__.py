@@ -1,0 +1,1 @@
+"""The regression gate, and the evidence that a solve leaves for it."""

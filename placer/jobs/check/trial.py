@@ -1,0 +1,190 @@
+"""A plan and its rival, checked against each other and ready to be timed on the inputs."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, TypeVar
+
+import msgspec
+import numpy as np
+
+from ...core.errors import InputError
+from ...core.loads import Loads
+from ...core.model import Model
+from ...core.options import Options
+from ...core.parallel import Workers
+from ...core.plan import Plan
+from ...core.replicas import ReplicaOptions, ReplicaPlan
+from ...core.trace import Trace
+from ...formats.files import blame
+from .. import evaluate
+from ..inputs import HardwareLike, find_model, load_hardware, source_of
+from ..replicas import evaluate as evaluate_replicas
+from ..replicas.setting import ClusterLike, numbered_for
+from ..replicas.solve import solve_replicas
+from ..solve import solve
+from ..study import Study
+from . import replica_probe, shard_probe
+from .probe import Probe
+from .results import Against
+
+_AnyPlan = TypeVar("_AnyPlan", Plan, ReplicaPlan)
+_Settings = TypeVar("_Settings", bound=msgspec.Struct)
+
+# Options that pick what is scored or steer a search, and leave a placement's gain as it is.
+_HARMLESS = {
+    "name", "layers", "weights", "seed", "skip_steps", "memory_cap", "effort", "strategy", "drift", "time_limit",
+    "max_moves", "keep_groups", "runtime",
+}  # fmt: skip
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trial:
+    """`probes` is called last, as it may run a solve."""
+
+    objective: Literal["us", "balance"]
+    layers: Sequence[int]
+    names: Mapping[int, int]  # The number that the plan's own file gives each of its layers.
+    num_experts: int
+    reference_label: str
+    same_batches: bool  # Whether the plan's own inputs are drawn from as its solve drew.
+    changed: list[str]  # Settings that are not the plan's.
+    problems: list[str]
+    probes: Callable[[], list[Probe]]
+
+
+def shard_trial(
+    plan: Plan, other: Plan | None, against: Against, workloads: Sequence[Trace | Loads],
+    model: Model | None, hardware: HardwareLike | None, options: Options | None, workers: Workers,
+) -> Trial:  # fmt: skip
+    seen, fitted = _with_all_seen(plan, other, against, workloads)
+    read, study = evaluate.study_plan(seen, workloads, model, hardware, options and _weighted(options, plan, seen))
+    layers, prices = study.problem.layers, study.prices
+    if other:
+        with blame("--baseline"):
+            _require_layers(other.layers, layers)
+            if other.hardware and other.hardware.topology != study.hardware.topology:
+                raise InputError(f"it is for {other.hardware.topology}, and the plan for {study.hardware.topology}")
+            replace(other, model=study.model, hardware=study.hardware)
+
+    def probes() -> list[Probe]:
+        if against == "resolve":
+            fresh = msgspec.structs.replace(study.options, strategy="placer", layers=layers)
+            rival = solve(
+                workloads, study.model, study.hardware, fresh, jobs=workers.jobs, on_progress=workers.on_progress
+            ).plan.layers
+        elif other:
+            rival = other.layers
+        else:
+            assert plan.evidence is not None
+            leaders = dict(zip(plan.evidence.layers, plan.evidence.leaders, strict=False))
+            rival = shard_probe.reference(prices, layers, leaders)
+        return shard_probe.shard_probes(study, workloads, fitted, (read.layers, rival), workers)
+
+    return Trial(
+        objective="us", layers=layers, names={layer: layer for layer in plan.layers},
+        num_experts=prices.num_experts, reference_label=f"TP, degree {min(prices.num_nodes, prices.num_tiles)}",
+        same_batches=study.options.seed == plan.options.seed,
+        changed=_changes(plan.options, study.options) + _changes(load_hardware(plan.hardware), study.hardware)
+        + _model_changes(plan.model, study.model, workloads),
+        problems=_shard_problems(read, study), probes=probes,
+    )  # fmt: skip
+
+
+def replica_trial(
+    plan: ReplicaPlan, other: ReplicaPlan | None, against: Against, workloads: Sequence[Trace | Loads],
+    model: Model | None, cluster: ClusterLike | None, options: ReplicaOptions | None, workers: Workers,
+) -> Trial:  # fmt: skip
+    seen, _ = _with_all_seen(plan, other, against, workloads)
+    if options and against == "resolve" and not {each.sha256 for each in seen.inputs} & _digests(plan):
+        seen = replace(seen, options=msgspec.structs.replace(seen.options, skip_steps=options.skip_steps))
+    read, study = evaluate_replicas.study_plan(
+        seen, workloads, model, cluster, options and _weighted(options, plan, seen)
+    )
+    if other:
+        with blame("--baseline"):
+            other = numbered_for(other, study.model)
+            _require_layers(other.layers, study.layers)
+            if (other.num_experts, other.num_ranks) != (read.num_experts, read.num_ranks):
+                raise InputError(
+                    f"it places {other.num_experts} experts on {other.num_ranks} ranks, "
+                    f"and the plan {read.num_experts} on {read.num_ranks}"
+                )
+
+    def probes() -> list[Probe]:
+        rival = other.layers if other else replica_probe.reference(study, plan.options.runtime)
+        if against == "resolve":
+            fresh = msgspec.structs.replace(study.options, strategy="placer", layers=study.layers, max_moves=None)
+            rival = solve_replicas(
+                workloads, read.num_ranks, read.num_slots, study.model, study.cluster, fresh,
+                jobs=workers.jobs, on_progress=workers.on_progress,
+            ).plan.layers  # fmt: skip
+        return replica_probe.replica_probes(study, (read.layers, rival), workers)
+
+    changed = _changes(plan.options, study.options) + _model_changes(plan.model, study.model, workloads)
+    if study.cluster:
+        changed += _changes(plan.cluster, study.cluster) if plan.cluster else ["hardware"]
+    keeps = study.options.keep_groups and study.problem.has_whole_groups
+    broken = [layer for layer in study.layers if keeps and not study.problem.keeps_groups(read.layers[layer])]
+    numbers = read.layers if set(read.layers) <= set(plan.layers) else plan.layers
+    own_steps = study.options.skip_steps == plan.options.skip_steps
+    return Trial(
+        objective="us" if study.cluster else "balance", layers=study.layers,
+        names=dict(zip(sorted(read.layers), sorted(numbers), strict=True)),
+        num_experts=read.num_experts, reference_label="Default layout",
+        same_batches=study.options.seed == plan.options.seed and own_steps, changed=changed,
+        problems=[f"Layer {layer} splits a routing group over servers, despite --keep-groups." for layer in broken[:1]],
+        probes=probes,
+    )  # fmt: skip
+
+
+def _digests(plan: Plan | ReplicaPlan | None) -> set[str]:
+    return {source.sha256 for source in plan.inputs} if plan else set()
+
+
+def _with_all_seen(
+    plan: _AnyPlan, other: _AnyPlan | None, against: Against, workloads: Sequence[Trace | Loads]
+) -> tuple[_AnyPlan, list[bool]]:
+    """The plan as if fitted to all that shaped it or its rival, so that only tokens held out from both are scored."""
+    sources = [source_of(each) for each in workloads]
+    fitted = [against == "resolve" or each.sha256 in _digests(plan) | _digests(other) for each in sources]
+    own = [each.sha256 for each in sources] == [each.sha256 for each in plan.inputs]
+    options = plan.options if own else msgspec.structs.replace(plan.options, weights=None)
+    inputs = tuple(each for each, seen in zip(sources, fitted, strict=True) if seen)
+    return replace(plan, inputs=inputs, options=options), fitted
+
+
+def _weighted(options: _Settings, plan: Plan | ReplicaPlan, seen: Plan | ReplicaPlan) -> _Settings:
+    """Weights that came from the plan belong to its own inputs."""
+    inherited = getattr(options, "weights", None) is plan.options.weights
+    return msgspec.structs.replace(options, weights=seen.options.weights) if inherited else options
+
+
+def _require_layers(present: Collection[int], wanted: Sequence[int]) -> None:
+    if missing := [layer for layer in wanted if layer not in present]:
+        raise InputError(f"it does not place layer {missing[0]}. Name the layers that both plans have with --layers")
+
+
+def _changes(old: msgspec.Struct, new: msgspec.Struct) -> list[str]:
+    fields = (name for name in old.__struct_fields__ if name not in _HARMLESS)
+    return [name for name in fields if getattr(old, name) != getattr(new, name)]
+
+
+def _model_changes(old: Model | None, new: Model | None, workloads: Sequence[Trace | Loads]) -> list[str]:
+    def sizes(model: Model | None) -> tuple[float, ...] | None:
+        return model and (model.hidden, model.width, model.top_k, model.expert_bytes)
+
+    return [] if sizes(old or find_model(None, workloads)) == sizes(new) else ["model"]
+
+
+def _shard_problems(plan: Plan, study: Study) -> list[str]:
+    problems, tile = [], study.prices.tile
+    if not study.fits(plan.layers):
+        problems.append(
+            f"It does not fit in memory: its fullest node needs {study.fullest_node_bytes(plan.layers) / 1e9:.4g} GB."
+        )
+    for layer in study.problem.layers:
+        shards = plan.layers[layer]
+        if len(ragged := np.flatnonzero(shards.start % tile)):
+            expert = shards.expert[ragged[0]]
+            return [*problems, f"Layer {layer} cuts expert {expert} inside a tile of {tile} columns."]
+    return problems
