@@ -2,7 +2,7 @@
 
 from pathlib import Path
 from statistics import fmean
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -22,6 +22,8 @@ _KEY = {
     "  and how many times more than chance would give.",
     "Drift": "the share of the load that moves to other experts between the halves\n"
     "  of the input. Noise: what sampling alone would move.",
+    "Places": "the tokens that an expert takes from a group: the factor times an even\n"
+    "  share. A dropped token reaches no expert. Padding: places that stay empty.",
 }
 # By heading: the field and its format.
 _AVERAGED = {
@@ -33,22 +35,48 @@ _AVERAGED = {
 _HEADINGS = ("Layer", "Skew", "Per step", "Hottest", "Unused", "Pair", "Tokens", "Over chance", "Drift", "Noise")
 
 
+def _parse_share(text: str) -> float:
+    try:
+        return float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        raise ValueError(f"{text!r} is not a share such as 0.01 or 1%") from None
+
+
 @click.command("inspect")
 @options.inputs
 @options.model
 @options.placement
+@click.option(
+    "--capacity-factor",
+    "capacity_factors",
+    type=options.parse_numbers,
+    metavar="F,F...",
+    help="The factors to show drop rates for.  [default: 1,1.25,1.5,2,3,4]",
+)
+@click.option(
+    "--drop-rate",
+    type=_parse_share,
+    metavar="SHARE",
+    help="Find the smallest capacity factor that drops at most this share of choices.  [default: 1%]",
+)
+@click.option("--group-size", type=int, help="The run of tokens that a capacity applies to.  [default: 1024]")
+@options.overflow
 @options.json
-def command(inputs: tuple[Path, ...], model: str | None, placement: Path | None, as_json: bool) -> None:
-    """Show the skew, co-activation and drift in a trace or dump.
+def command(inputs: tuple[Path, ...], model: str | None, placement: Path | None, as_json: bool, **given: Any) -> None:
+    """Show the skew, co-activation, drift and drop rates in a trace or dump.
 
     \b
     Examples:
       placer inspect sample sample-scores
       placer inspect expert_statistic/ --model deepseek-v3
+      placer inspect sample --group-size 512 --drop-rate 0.1%
     """
+    from placer.jobs.drop_rates import DropOptions
+
     from .output import console, print_json
 
-    inspection = placer.inspect(inputs, model, placement)
+    drops = {name: value for name, value in given.items() if value is not None}
+    inspection = placer.inspect(inputs, model, placement, DropOptions(**drops) if drops else None)
     if as_json:
         print_json(inspection)
         return
@@ -62,6 +90,7 @@ def command(inputs: tuple[Path, ...], model: str | None, placement: Path | None,
 
 def _print_workload(out: "Console", summary: "WorkloadSummary") -> list[str]:
     """Returns the headings of the columns that had something to show."""
+    from .capacity_table import print_drop_rates
     from .output import counted, new_table
 
     source = f", from {summary.runtime}" if summary.runtime else ""
@@ -83,7 +112,10 @@ def _print_workload(out: "Console", summary: "WorkloadSummary") -> list[str]:
     out.print()
     if notes := _notes(summary):
         out.print("\n".join(notes) + "\n")
-    return headings
+    if summary.capacity is None:
+        return headings
+    print_drop_rates(out, summary.capacity)
+    return [*headings, "Places"]
 
 
 def _size(summary: "WorkloadSummary") -> str:

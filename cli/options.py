@@ -1,5 +1,6 @@
 """Options that several commands share. Heavy imports wait until a command runs."""
 
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
@@ -7,7 +8,7 @@ from typing import TYPE_CHECKING, Any, get_args
 import click
 
 import placer
-from placer.core.choices import Accounting, Dispatch, Phase, Runtime
+from placer.core.choices import Accounting, Dispatch, Overflow, Phase, Runtime
 from placer.core.limits import MAX_LAYERS
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ def choice(literal: Any) -> "click.Choice[str]":
     return click.Choice(get_args(literal), case_sensitive=False)
 
 
-def _parse_weights(text: str) -> tuple[float, ...]:
+def parse_numbers(text: str) -> tuple[float, ...]:
     try:
         return tuple(float(part) for part in text.split(","))
     except ValueError:
@@ -65,6 +66,9 @@ placement = click.option(
     help="The load balancer's YAML, if TensorRT-LLM ran one while it recorded INPUT.",
 )
 json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document instead of tables.")
+overflow = click.option(
+    "--overflow", type=choice(Overflow), help="What happens to a choice of a full expert.  [default: drop]"
+)
 
 setting = _together(
     model,
@@ -93,7 +97,15 @@ setting = _together(
     placement,
     click.option("--batch", type=int, help="Tokens per step over all nodes.  [default: 128; for replicas 2048]"),
     click.option("--phase", type=choice(Phase), help="Random tokens, or runs of them.  [default: decode]"),
-    click.option("--weights", type=_parse_weights, metavar="W,W...", help="How much each INPUT counts."),
+    click.option(
+        "--capacity-factor",
+        type=float,
+        help="Training: an expert takes at most this times an even share of each group of tokens; inf for no limit. "
+        "It makes --phase prefill the default, and for replicas a --batch of 1024 a rank.",
+    ),
+    click.option("--group-size", type=int, help="Training: tokens in a group.  [default: one device's]"),
+    overflow,
+    click.option("--weights", type=parse_numbers, metavar="W,W...", help="How much each INPUT counts."),
     click.option("--layers", type=_parse_layers, metavar="LIST", help="Only these decoder layers, such as 0-3,8."),
     click.option("--seed", type=int, help="For batches and the search.  [default: 0]"),
     click.option("--jobs", type=int, help="Threads. Results do not depend on it.  [default: all cores]"),
@@ -156,8 +168,19 @@ def _with_speeds(base: Any, given: dict[str, Any]) -> Any:
     return changed if changed == base else _changed(changed, {"name": "custom"}, ("name",))
 
 
+def _changed_options(base: Any, given: dict[str, Any]) -> Any:
+    from msgspec.structs import replace
+
+    if given.get("capacity_factor") == math.inf:
+        base = replace(base, capacity_factor=None, group_size=None, overflow=None)
+        given = given | {"capacity_factor": None}
+    elif given.get("capacity_factor") is not None and base.capacity_factor is None:
+        base = replace(base, phase="prefill")
+    return _changed(base, given, base.__struct_fields__)
+
+
 def options_from(given: dict[str, Any], default: "Options | None" = None) -> "Options":
-    options: Options = _changed(default or placer.Options(), given, placer.Options.__struct_fields__)
+    options: Options = _changed_options(default or placer.Options(), given)
     return options
 
 
@@ -169,5 +192,5 @@ def replica_options_from(given: dict[str, Any], default: "ReplicaOptions | None"
         base = replace(base, dispatch=None)  # Another runtime brings its own rule,
     if given["hardware"]:
         base = replace(base, servers=None)  # and another cluster its own servers.
-    options: ReplicaOptions = _changed(base, given, placer.ReplicaOptions.__struct_fields__)
+    options: ReplicaOptions = _changed_options(base, given)
     return options

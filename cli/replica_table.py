@@ -9,6 +9,7 @@ from rich.console import Console
 
 from placer.jobs.replicas.results import Change, Evidence, Gain, ReplicaEvaluation, ReplicaRow
 
+from .capacity_table import print_capacity
 from .output import counted, new_table
 
 if TYPE_CHECKING:
@@ -56,6 +57,8 @@ def print_evaluation(out: Console, evaluation: ReplicaEvaluation) -> None:
     default = next(row for row in evaluation.baselines if row.name == "default")
     if default.gain and default.gain.verdict != "better":
         out.print(f"Against the default layout: {default.gain.verdict}.")
+    if evaluation.capacity:
+        print_capacity(out, evaluation.capacity, {row.name: row.label for row in (plan, *evaluation.baselines)})
 
 
 def _heading(evaluation: ReplicaEvaluation) -> str:

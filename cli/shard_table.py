@@ -9,6 +9,7 @@ from rich.console import Console
 from placer.jobs.solve import Solution
 from placer.jobs.study import Evaluation, Row, Tokens
 
+from .capacity_table import print_capacity
 from .output import counted, new_table
 
 
@@ -58,6 +59,8 @@ def print_evaluation(out: Console, evaluation: Evaluation) -> None:
         out.print(f"  {tokens.name}: {_describe(tokens)}", soft_wrap=True)
     if any(tokens.generated for tokens in evaluation.workloads):
         out.print("Co-activation is unknown for loads: traffic assumes independent choices.")
+    if evaluation.capacity:
+        print_capacity(out, evaluation.capacity, {row.name: row.label for row in (plan, *evaluation.baselines)})
 
 
 def microseconds(value: float, plan: Row, rounded: Callable[[float], int] = round) -> str:

@@ -8,13 +8,13 @@ import numpy as np
 from msgspec import Struct
 
 from .arrays import Ints
-from .choices import Basis, Dispatch, Effort, Phase, ReplicaStrategy, Runtime
+from .choices import Basis, Dispatch, Effort, Overflow, Phase, ReplicaStrategy, Runtime
 from .cluster import Cluster
 from .errors import InputError, require_choice, require_range
 from .evidence import Evidence
 from .limits import MAX_EXPERTS, MAX_LAYERS, MAX_NODES
 from .model import Model
-from .options import check_shared_options
+from .options import USUAL_PHASE, check_shared_options
 from .plan import Source
 from .version import VERSION
 
@@ -33,6 +33,7 @@ class ReplicaOptions(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     """Each field is the `placer solve` option of the same name; `runtime` is `--for`.
 
     A solve fills in `servers` from the cluster, `runtime` from the inputs and `dispatch` from the runtime.
+    With a capacity factor, `batch` is by default one group for each rank.
     """
 
     servers: int | None = None
@@ -42,11 +43,14 @@ class ReplicaOptions(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     strategy: ReplicaStrategy = "placer"
     effort: Effort = "normal"
     batch: int | None = None
-    phase: Phase = "decode"
+    phase: Phase = USUAL_PHASE
     weights: tuple[float, ...] | None = None
     layers: tuple[int, ...] | None = None
     skip_steps: int = 0
     max_moves: int | None = None
+    capacity_factor: float | None = None
+    group_size: int | None = None
+    overflow: Overflow | None = None
     drift: float = 1.0
     seed: int = 0
     time_limit: float | None = None

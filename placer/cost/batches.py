@@ -8,6 +8,7 @@ import numpy as np
 from ..core.arrays import Floats, Ints
 from ..core.choices import Phase
 from ..core.trace import Trace
+from .capacity import Capacity
 
 # At a drift of 1, a batch's tokens come from three passages of 256 tokens, not from the whole trace.
 _PASSAGE_TOKENS = 256
@@ -22,22 +23,25 @@ class Workload:
     tokens: Ints
     weight: float = 1.0
     recorded: bool = False  # Neighbouring tokens ran in one step, so batches are runs whatever the phase.
+    capacity: Capacity | None = None  # The same for all workloads of a draw.
 
 
 @dataclass(frozen=True)
 class Batches:
     """One layer's batches."""
 
-    experts: Ints  # [batches, batch, top_k]
+    experts: Ints  # [batches, batch, top_k]; under a capacity limit, those that serve the token, or DROPPED (-1)
     homes: Ints  # [batches, batch], the node where attention left the token
     picked: Ints  # [batches, batch], the expert whose leader the token meets at under the `leader` rule
     weights: Floats  # [batches], summing to 1
+    chosen: Ints | None = None  # Like `experts`: what the router chose, where a capacity limit may have changed it.
 
     def counts(self, num_experts: int) -> Ints:
         """Tokens per expert, [batches, experts]."""
-        offsets = np.arange(len(self.experts))[:, None, None] * num_experts
-        counts = np.bincount((self.experts + offsets).ravel(), minlength=offsets.size * num_experts)
-        return counts.reshape(-1, num_experts)
+        # Each batch's first cell collects its dropped choices.
+        offsets = np.arange(len(self.experts))[:, None, None] * (num_experts + 1) + 1
+        counts = np.bincount((self.experts + offsets).ravel(), minlength=offsets.size * (num_experts + 1))
+        return np.ascontiguousarray(counts.reshape(-1, num_experts + 1)[:, 1:])
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,7 @@ class Draw:
     homes: Ints  # [batches, batch]
     picks: Ints  # [batches, batch], a position among the token's experts
     weights: Floats  # [batches], summing to 1
+    capacity: Capacity | None = None
 
     @classmethod
     def of(
@@ -81,7 +86,9 @@ class Draw:
         picks = rng.integers(workloads[0].trace.top_k, size=tokens.shape, dtype=np.int8)
         weights = shares[chosen] / counts[chosen]
         traces = tuple(workload.trace for workload in workloads)
-        return cls(traces, chosen, tokens, homes.astype(np.int32), picks, weights / weights.sum())
+        return cls(
+            traces, chosen, tokens, homes.astype(np.int32), picks, weights / weights.sum(), workloads[0].capacity
+        )
 
     def error(self, values: Floats) -> float:
         """Two standard errors of the weighted mean of `values` [batches]."""
@@ -92,11 +99,16 @@ class Draw:
     def layer(self, layer: int) -> Batches:
         """The batches as this decoder layer routed them."""
         experts = np.empty((*self.tokens.shape, self.traces[0].top_k), np.int16)
+        served = np.empty_like(experts) if self.capacity else experts
         for index, trace in enumerate(self.traces):
             mine = self.workload == index
-            experts[mine] = trace.topk_ids[self.tokens[mine], trace.layers.index(layer)]
+            if self.capacity and mine.any():
+                queues = self.capacity.queue(trace, layer, self.tokens[mine])
+                experts[mine], served[mine] = queues.chosen, queues.route(self.capacity)
+            else:
+                experts[mine] = trace.topk_ids[self.tokens[mine], trace.layers.index(layer)]
         picked = np.take_along_axis(experts, self.picks[..., None], axis=2)[..., 0]
-        return Batches(experts, self.homes, picked, self.weights)
+        return Batches(served, self.homes, picked, self.weights, experts if self.capacity else None)
 
 
 def _interleave(shares: Floats, count: int) -> Ints:

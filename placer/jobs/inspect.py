@@ -8,9 +8,11 @@ from msgspec import Struct
 
 from ..core.arrays import Floats, Ints
 from ..core.choices import Runtime
+from ..core.errors import InputError
 from ..core.loads import Loads
 from ..core.replicas import ReplicaPlan
 from ..core.trace import Trace
+from .drop_rates import DropOptions, DropRates, drop_rates
 from .inputs import Inputs, ModelLike, find_model, load_workloads
 
 _PAIR_TOKENS = 20_000
@@ -44,7 +46,7 @@ class LayerSummary(Struct, frozen=True):
 
 
 class WorkloadSummary(Struct, frozen=True):
-    """Loads have no `tokens`, and say nothing of co-activation. Totals have no `steps`.
+    """Loads have no `tokens`, and say nothing of co-activation or `capacity`. Totals have no `steps`.
 
     `choices` is the mean layer's count over all experts. `idle_layers` had none, and are not among `layers`.
     """
@@ -62,6 +64,7 @@ class WorkloadSummary(Struct, frozen=True):
     layers: list[LayerSummary]
     idle_layers: list[int]
     warnings: list[str]
+    capacity: DropRates | None = None
 
 
 class Difference(Struct, frozen=True):
@@ -78,15 +81,22 @@ class Inspection(Struct, frozen=True):
 
 
 def inspect(
-    inputs: Inputs, model: ModelLike | None = None, placement: ReplicaPlan | str | Path | None = None
+    inputs: Inputs,
+    model: ModelLike | None = None,
+    placement: ReplicaPlan | str | Path | None = None,
+    drops: DropOptions | None = None,
 ) -> Inspection:
     """Summarise traces and loads, and compare those with the same layers. With a model, check them against it.
 
-    `placement` is what TensorRT-LLM ran while it counted slots.
+    `placement` is what TensorRT-LLM ran while it counted slots. `drops` changes the drop rates shown for traces.
     """
     given = find_model(model, [])
     loaded = [each.for_model(given) if given else each for each in load_workloads(inputs, given, placement)]
-    summaries = [_of_trace(each) if isinstance(each, Trace) else _of_loads(each) for each in loaded]
+    if drops and not any(isinstance(each, Trace) for each in loaded):
+        raise InputError(f"{loaded[0].name}: it holds loads. Drop rates need a trace, such as `placer record` writes")
+    summaries = [
+        _of_trace(each, drops or DropOptions()) if isinstance(each, Trace) else _of_loads(each) for each in loaded
+    ]
     differences = []
     for first, second in combinations(summaries, 2):
         shapes = [(each.num_experts, [layer.layer for layer in each.layers]) for each in (first, second)]
@@ -98,8 +108,10 @@ def inspect(
     return Inspection(summaries, differences)
 
 
-def _of_trace(trace: Trace) -> WorkloadSummary:
+def _of_trace(trace: Trace, drops: DropOptions) -> WorkloadSummary:
     num_experts = max(trace.model.num_experts if trace.model else 0, int(trace.topk_ids.max()) + 1)
+    if trace.model is None and trace.scores is not None:
+        num_experts = max(num_experts, trace.scores.shape[2])
     steps, step_of = (None, None) if trace.step_ids is None else np.unique(trace.step_ids, return_inverse=True)
     # Servers fill dense layers with zeros, which no router with a top-k above 1 could choose.
     rows = [row for row in range(len(trace.layers)) if trace.top_k == 1 or trace.topk_ids[:, row].any()]
@@ -117,6 +129,7 @@ def _of_trace(trace: Trace) -> WorkloadSummary:
         layers=[_traced_layer(trace.layers[row], trace.topk_ids[:, row].copy(), num_experts, step_of) for row in rows],
         idle_layers=[layer for row, layer in enumerate(trace.layers) if row not in rows],
         warnings=[],
+        capacity=drop_rates(trace, [trace.layers[row] for row in rows], num_experts, drops) if rows else None,
     )
 
 

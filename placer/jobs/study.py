@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from ..core.arrays import Floats, Ints
 from ..core.choices import Basis
+from ..core.errors import InputError
 from ..core.hardware import Hardware
 from ..core.loads import Loads
 from ..core.model import Model
@@ -16,6 +17,8 @@ from ..core.parallel import Workers
 from ..core.shards import Shards
 from ..core.trace import Trace
 from ..cost.batches import Draw, Workload
+from ..cost.capacity import Capacity
+from ..cost.capacity_report import CapacityReport, Losses, count_messages
 from ..cost.prices import Prices
 from ..cost.split import Split
 from ..cost.stand_in import stand_in
@@ -75,6 +78,7 @@ class Evaluation(Struct, frozen=True):
     baselines: list[Row]
     floor: Row
     stages: list[Row]
+    capacity: CapacityReport | None = None
 
 
 @dataclass(frozen=True)
@@ -94,11 +98,25 @@ class _Input:
         basis: Basis = "unseen" if not fitted else "in-sample" if in_sample else "held-out"
         return cls(trace, split, Tokens(trace.name, trace.num_tokens, len(split.test), basis, generated))
 
-    def workload(self, part: str, weight: float) -> Workload:
+    def workload(self, part: str, weight: float, capacity: Capacity | None) -> Workload:
         tokens: Ints = getattr(self.split, part)
         if self.trace.step_ids is None:
-            return Workload(self.trace, tokens, weight)
-        return Workload(self.trace, tokens[np.argsort(self.trace.step_ids[tokens], kind="stable")], weight, True)
+            return Workload(self.trace, tokens, weight, capacity=capacity)
+        in_order = tokens[np.argsort(self.trace.step_ids[tokens], kind="stable")]
+        return Workload(self.trace, in_order, weight, True, capacity)
+
+
+def _capacity(workloads: Sequence[Trace | Loads], model: Model, prices: Prices, options: Options) -> Capacity | None:
+    if (capacity := Capacity.of(options, model, prices.num_nodes)) is None:
+        return None
+    if prices.meeting != "home":
+        fix = (
+            "Use --accounting physical" if options.accounting != "physical" else 'Set meeting = "home" in the hardware'
+        )
+        raise InputError(f"--capacity-factor needs tokens that stay at home, and here they meet at a leader. {fix}")
+    for each in workloads:
+        capacity.require_routable(each)
+    return capacity
 
 
 class Study:
@@ -115,6 +133,7 @@ class Study:
             _Input.of(each.for_model(model, layers), seen) for each, seen in zip(workloads, fitted, strict=True)
         ]
         self.prices = prices = Prices.of(model, hardware, options.accounting)
+        self.capacity = _capacity(workloads, model, prices, options)
         budgets = layer_budgets(model, hardware, options.memory_cap, len(layers), prices)
         self.problem = Problem(self.workloads("fit"), layers, prices, budgets, options)
         # Batches on large networks are dear to simulate, and vary less.
@@ -126,7 +145,8 @@ class Study:
 
     def workloads(self, part: str) -> list[Workload]:
         """The "fit", "validation" or "test" tokens."""
-        return [each.workload(part, weight) for each, weight in zip(self._inputs, self._weights, strict=True)]
+        weighted = zip(self._inputs, self._weights, strict=True)
+        return [each.workload(part, weight, self.capacity) for each, weight in weighted]
 
     def validation(self) -> Draw:
         return self.problem.draw_to_choose(self.workloads("validation"), np.random.default_rng([self.options.seed, 2]))
@@ -141,13 +161,8 @@ class Study:
         limit = node_limit_bytes(self.model, self.hardware, self.options.memory_cap, len(placement))
         return self.fullest_node_bytes(placement) <= limit
 
-    def compare(
-        self, plan: Placement, found: Found, workers: Workers, stages: Mapping[str, Placement] | None = None
-    ) -> Evaluation:
-        """Simulate everything on the test tokens."""
-        stages = stages or {}
-        placements: dict[str, Placement] = {kind: found.placement(kind) for kind in found.labels}
-        placements |= {"plan": plan, **stages}
+    def simulate(self, placements: Mapping[str, Placement], workers: Workers) -> list[dict[str, Timing]]:
+        """For each layer, the times on the test batches of each placement and of the "floor"."""
 
         def time_layer(layer: int) -> dict[str, Timing]:
             timer = Timer(self.test.layer(layer), self.prices)
@@ -155,7 +170,17 @@ class Study:
             timings = {shards: timer.simulate(shards) for shards in distinct}
             return {"floor": timer.floor()} | {name: timings[each[layer]] for name, each in placements.items()}
 
-        by_layer = workers.map(time_layer, self.problem.layers, "Simulation")
+        return workers.map(time_layer, self.problem.layers, "Simulation")
+
+    def compare(
+        self, plan: Placement, found: Found, workers: Workers, stages: Mapping[str, Placement] | None = None,
+        by_layer: list[dict[str, Timing]] | None = None,
+    ) -> Evaluation:  # fmt: skip
+        """Simulate everything on the test tokens, unless `by_layer` has what `simulate` gave for the same names."""
+        stages = stages or {}
+        rivals: dict[str, Placement] = {kind: found.placement(kind) for kind in found.labels}
+        placements = rivals | {"plan": plan, **stages}
+        by_layer = by_layer or self.simulate(placements, workers)
         plan_us = np.mean([timings["plan"].total_us for timings in by_layer], axis=0)
 
         def row(name: str, label: str) -> Row:
@@ -166,6 +191,27 @@ class Study:
             [each.tokens for each in self._inputs],
             row("plan", "Plan"), [row(kind, label) for kind, label in found.labels.items()],
             row("floor", "Floor"), [row(stage, stage) for stage in stages],
+            self._capacity_report({"plan": plan} | rivals, workers),
+        )  # fmt: skip
+
+    def _capacity_report(self, placements: Mapping[str, Placement], workers: Workers) -> CapacityReport | None:
+        if (capacity := self.capacity) is None:
+            return None
+        layers, num_nodes = self.problem.layers, self.prices.num_nodes
+
+        def count(layer: int) -> tuple[Losses, list[float], int]:
+            batches = self.test.layer(layer)
+            holds = {name: each[layer].columns(num_nodes) > 0 for name, each in placements.items()}
+            sent = [batches.weights @ count_messages(each, batches.experts, batches.homes) for each in holds.values()]
+            return Losses.of_batches(batches, capacity), list(map(float, sent)), int(holds["plan"].sum())
+
+        losses, messages, holders = zip(*workers.map(count, layers), strict=True)
+        return CapacityReport.of(
+            capacity, self.options.batch, dict(zip(layers, losses, strict=True)),
+            messages=dict(zip(placements, np.mean(messages, axis=0).tolist(), strict=True)),
+            message_bytes=self.model.hidden * (self.hardware.dispatch_bytes + self.hardware.combine_bytes),
+            holders=float(np.mean(holders)), num_devices=num_nodes,
+            scored={each.tokens.name: each.tokens.scored for each in self._inputs},
         )  # fmt: skip
 
     def _row(self, name: str, label: str, placement: Placement | None, timings: list[Timing], plan_us: Floats) -> Row:

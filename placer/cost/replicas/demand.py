@@ -12,12 +12,14 @@ from ...core.arrays import Floats, Ints
 from ...core.choices import Phase
 from ...core.loads import Loads
 from ...core.trace import Trace
-from ..batches import Draw, Workload
+from ..batches import Batches, Draw, Workload
+from ..capacity import DROPPED, Capacity
 from .moments import Moments, co_activation, step_moments, token_moments
 
 DEFAULT_BATCH = 2048
 _SCORED_TOKENS = 1 << 16
 _MAX_TOKENS = 1 << 18  # More would cost time and change nothing.
+_MOST_DRAWN_TOKENS = 1 << 19  # Past this, four batches have to do.
 _MIN_STEPS = 12
 _BLOCKS = 12
 
@@ -27,7 +29,8 @@ class Steps:
     """One layer's steps."""
 
     counts: Ints  # [steps, experts], tokens
-    choices: Ints | None = None  # [tokens, top_k], step after step
+    choices: Ints | None = None  # [tokens, top_k], step after step; DROPPED where a capacity limit says so
+    batches: Batches | None = None  # Where the steps were drawn.
 
 
 @dataclass(frozen=True)
@@ -65,8 +68,8 @@ class Demand(ABC):
         """The mean and covariance of a step, for a layer that has tokens."""
 
     @abstractmethod
-    def sample(self, rng: np.random.Generator, routed: bool) -> Sample:
-        """Steps to score on. Fewer are taken if each token will be `routed`."""
+    def sample(self, rng: np.random.Generator, routed: bool, count: int | None = None) -> Sample:
+        """Steps to score on. Fewer are taken if each token will be `routed`. `count` is for those drawn."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,11 +94,12 @@ class _Traced(Demand):
 
 @dataclass(frozen=True, eq=False)
 class TokenDemand(_Traced):
-    """Tokens, from which batches are drawn."""
+    """Tokens, from which batches are drawn. Under a `capacity` limit, only the choices that are served count."""
 
     unit = "tokens"
     batch: int
     phase: Phase
+    capacity: Capacity | None = None
 
     @cached_property
     def _tokens(self) -> Ints:
@@ -103,16 +107,31 @@ class TokenDemand(_Traced):
         run = np.arange(len(self.members)) // 1024
         return np.asarray(self.members[run % -(-len(self.members) // _MAX_TOKENS) == 0])
 
-    def moments(self, layer: int, drift: float) -> Moments:
-        return token_moments(self._choices(layer, self._tokens), self.num_experts, self.batch, self.phase, drift)
+    def totals(self, layer: int) -> Floats:
+        tokens, capacity = self._tokens, self.capacity
+        if capacity is None:
+            return super().totals(layer)
+        tokens = tokens if self.phase == "prefill" else np.random.default_rng(0).permutation(tokens)
+        # The last group wraps around, as a short one would drop too little.
+        groups = np.resize(tokens, (capacity.num_groups(len(tokens)), capacity.group_size))
+        served = capacity.queue(self.trace, layer, groups).route(capacity)
+        return np.bincount(served[served != DROPPED], minlength=self.num_experts) * (len(tokens) / groups.size)
 
-    def sample(self, rng: np.random.Generator, routed: bool) -> Sample:
-        count = min(max(_SCORED_TOKENS // self.batch, 8), 256)
-        draw = Draw.of([Workload(self.trace, self.members)], count, self.batch, 1, rng, self.phase)
+    def moments(self, layer: int, drift: float) -> Moments:
+        chosen = token_moments(self._choices(layer, self._tokens), self.num_experts, self.batch, self.phase, drift)
+        if self.capacity is None:
+            return chosen
+        served = self.totals(layer) * (self.batch / len(self._tokens))
+        return chosen.limited(served, self.capacity.places, self.batch / self.capacity.group_size)
+
+    def sample(self, rng: np.random.Generator, routed: bool, count: int | None = None) -> Sample:
+        count = count or min(max(_SCORED_TOKENS // self.batch, 8 if 8 * self.batch <= _MOST_DRAWN_TOKENS else 4), 256)
+        workload = Workload(self.trace, self.members, capacity=self.capacity)
+        draw = Draw.of([workload], count, self.batch, 1, rng, self.phase)
 
         def steps(layer: int) -> Steps:
             batches = draw.layer(layer)
-            return Steps(batches.counts(self.num_experts), batches.experts.reshape(-1, self.top_k))
+            return Steps(batches.counts(self.num_experts), batches.experts.reshape(-1, self.top_k), batches)
 
         # Drawing more batches from the same few tokens adds no evidence.
         return Sample(steps, np.arange(count), 1 / (1 / count + self.batch / len(self.members)))
@@ -144,7 +163,7 @@ class TracedStepDemand(_Traced):
         together = co_activation(self._choices(layer, self._tokens), self.num_experts)
         return replace(step_moments(self._steps(layer).counts, drift), together=together)
 
-    def sample(self, rng: np.random.Generator, routed: bool) -> Sample:
+    def sample(self, rng: np.random.Generator, routed: bool, count: int | None = None) -> Sample:
         return _recorded(self._steps, int(self._rows[-1]) + 1)
 
 
@@ -168,7 +187,7 @@ class StepDemand(_Counted):
     def moments(self, layer: int, drift: float) -> Moments:
         return step_moments(self._counts(layer, self.members), drift)
 
-    def sample(self, rng: np.random.Generator, routed: bool) -> Sample:
+    def sample(self, rng: np.random.Generator, routed: bool, count: int | None = None) -> Sample:
         steps = self.members
         if routed:
             num_tokens = int(self.loads.counts[steps].sum(axis=(0, 2)).max()) // self.top_k
@@ -191,10 +210,10 @@ class TotalDemand(_Counted):
         odds, batch = self._odds(layer), self.batch or 0
         return Moments(odds * (batch or DEFAULT_BATCH), batch * odds * (1 - self._certainty(odds)))
 
-    def sample(self, rng: np.random.Generator, routed: bool) -> Sample:
+    def sample(self, rng: np.random.Generator, routed: bool, count: int | None = None) -> Sample:
         if (batch := self.batch) is None:
             return _recorded(lambda layer: Steps(self._counts(layer, self.members)), 1)
-        count, seed = min(max(_SCORED_TOKENS // 4 // batch, 8), 256), int(rng.integers(1 << 62))
+        count, seed = count or min(max(_SCORED_TOKENS // 4 // batch, 8), 256), int(rng.integers(1 << 62))
 
         def steps(layer: int) -> Steps:
             odds, dice = self._odds(layer), np.random.default_rng([seed, layer])

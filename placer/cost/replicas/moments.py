@@ -31,6 +31,20 @@ class Moments:
         covariance = None if self.covariance is None else self.covariance * factor**2
         return Moments(self.mean * factor, self.variance * factor**2, covariance)
 
+    def limited(self, served: Floats, places: int, num_groups: float) -> "Moments":
+        """If an expert has `places` for each of a step's groups, which leaves it a mean of `served` [experts].
+
+        A full expert does not vary. So deviations pass in proportion to the odds that a group leaves room, which
+        are taken from a logistic curve as wide as the normal one.
+        """
+        room = (places * num_groups - np.maximum(self.mean, served)) / np.sqrt(self.variance * num_groups)
+        passing, kept = (1 + np.tanh(0.85 * room)) / 2, np.minimum(served / np.maximum(self.mean, 1e-300), 1)
+        covariance, together = (
+            None if each is None else each * np.outer(factor, factor)
+            for each, factor in ((self.covariance, passing), (self.together, kept))
+        )
+        return Moments(served, self.variance * passing**2, covariance, together)
+
     def pooled(self, num_groups: int) -> "Moments":
         """Of equal runs of experts."""
         shape = (num_groups, len(self.mean) // num_groups)

@@ -1,7 +1,7 @@
 """Scoring one layer's placements on the steps of several workloads."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -25,6 +25,7 @@ class Figures:
     crossings: Floats | None = None  # Messages between servers per token, one way.
     compute_us: Floats | None = None
     traffic_us: Floats | None = None
+    sent: Floats | None = None  # Messages from tokens' homes to other GPUs, one way.
 
     @property
     def objective(self) -> Floats:
@@ -98,7 +99,7 @@ class Scorer:
         self._known: dict[tuple[bytes, Fleet], Figures] = {}
         counts = np.concatenate([each.counts for each in steps]).astype(float)
         sizes = counts.sum(axis=1)
-        self._fractions = counts / np.where(sizes > 0, sizes, 1)[:, None]
+        self.fractions = counts / np.where(sizes > 0, sizes, 1)[:, None]
         busy = np.bincount(exam.workload, sizes > 0)
         weights = (sizes > 0) * (exam.shares / np.maximum(busy, 1))[exam.workload]
         self.weights: Floats = weights / (weights.sum() or 1)
@@ -112,32 +113,36 @@ class Scorer:
 
     def _figures(self, ranks: Ints, fleet: Fleet) -> Figures:
         replicas, prices = Replicas.of(ranks, fleet), self._exam.prices
-        balance, draws = np.empty(len(self._fractions)), _draws(len(replicas.leftover), self._layer)
-        _busiest(fleet, replicas, self._fractions, draws, np.empty(fleet.num_ranks), balance)
-        leaving = self._fractions @ replicas.leaving if fleet.num_servers > 1 else None
+        balance, draws = np.empty(len(self.fractions)), _draws(len(replicas.leftover), self._layer)
+        _busiest(fleet, replicas, self.fractions, draws, np.empty(fleet.num_ranks), balance)
+        leaving = self.fractions @ replicas.leaving if fleet.num_servers > 1 else None
         if not self._exam.routed:
             return Figures(balance, leaving)
-        choices, bounds, scale = self._tokens
+        choices, bounds, scale = self.tokens
         flows = Flows.of(fleet, replicas, choices, bounds)
         crossings = None if leaving is None else flows.network[:, 0].sum(axis=1) / np.maximum(np.diff(bounds), 1)
+        untimed = Figures(balance, leaving, crossings, sent=flows.sent * scale)
         if prices is None:
-            return Figures(balance, leaving, crossings)
-        return Figures(balance, leaving, crossings, flows.compute_us(prices, scale), flows.traffic_us(prices, scale))
+            return untimed
+        return replace(untimed, compute_us=flows.compute_us(prices, scale), traffic_us=flows.traffic_us(prices, scale))
 
     @cached_property
-    def _tokens(self) -> tuple[Ints, Ints, Floats]:
+    def tokens(self) -> tuple[Ints, Ints, Floats]:
         """Tokens' experts [tokens, top_k], each step's first [steps + 1], and how many each stands for [steps]."""
         rng, top_k = np.random.default_rng(self._layer), self._exam.top_k
-        choices, sizes = [], [0]
+        choices, sizes, totals = [], [0], []
         for steps in self._steps:
+            totals.append(steps.counts.sum(axis=1))
+            if steps.batches:  # Counts leave out the choices that a capacity limit dropped.
+                totals[-1][:] = steps.batches.experts[0].size
             if steps.choices is None:
                 made_up = [_independent_tokens(counts, top_k, rng) for counts in steps.counts]
                 choices += made_up
                 sizes += map(len, made_up)
             else:
                 choices.append(steps.choices)
-                sizes += (steps.counts.sum(axis=1) // top_k).tolist()
-        scale = np.concatenate([each.counts.sum(axis=1) for each in self._steps]) / np.maximum(sizes[1:], 1) / top_k
+                sizes += (totals[-1] // top_k).tolist()
+        scale = np.concatenate(totals) / np.maximum(sizes[1:], 1) / top_k
         return np.concatenate(choices, dtype=np.int16, casting="unsafe"), np.cumsum(sizes), scale
 
 

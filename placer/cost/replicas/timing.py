@@ -43,13 +43,15 @@ class Flows(NamedTuple):
     tokens: Ints  # [steps, slots]
     links: Ints  # [steps, 2, ranks], messages that each GPU sends and receives within its server
     network: Ints  # [steps, 2, ranks], the same between servers
+    sent: Ints  # [steps], GPUs other than its home that a token is sent to, summed over tokens
 
     @classmethod
     def of(cls, fleet: Fleet, replicas: Replicas, choices: Ints, bounds: Ints) -> "Flows":
         """Route `choices` [tokens, top_k], where step i has the tokens from `bounds[i]` to `bounds[i + 1]`."""
         num_steps = len(bounds) - 1
         messages = np.zeros((2, num_steps, 2, fleet.num_ranks), np.int32)
-        flows = cls(np.zeros((num_steps, fleet.num_slots), np.int32), messages[0], messages[1])
+        tokens = np.zeros((num_steps, fleet.num_slots), np.int32)
+        flows = cls(tokens, messages[0], messages[1], np.zeros(num_steps, np.int64))
         rank_of = np.arange(fleet.num_slots) // fleet.slots_per_rank
         places = np.stack([rank_of, rank_of - rank_of % fleet.ranks_per_server], axis=1)
         reached, turns = np.full((2, fleet.num_ranks), -1, np.int64), np.zeros(len(replicas.leftover), np.int64)
@@ -58,10 +60,14 @@ class Flows(NamedTuple):
         return flows
 
     def compute_us(self, prices: ClusterPrices, scale: Floats) -> Floats:
-        """The slowest rank's time, [steps], where a token stands for `scale` [steps]. An idle replica is not read."""
+        """The slowest rank's time, [steps]."""
+        return np.asarray(self.rank_us(prices, scale).max(axis=1))
+
+    def rank_us(self, prices: ClusterPrices, scale: Floats) -> Floats:
+        """Each rank's time, [steps, ranks], where a token stands for `scale` [steps]. An idle replica is not read."""
         tokens_us = self.tokens * (scale[:, None] * prices.token_us)
         slot_us = np.where(self.tokens > 0, np.maximum(tokens_us, prices.read_us), 0.0)
-        return np.asarray(slot_us.reshape(len(slot_us), self.links.shape[2], -1).sum(axis=2).max(axis=1))
+        return np.asarray(slot_us.reshape(len(slot_us), self.links.shape[2], -1).sum(axis=2))
 
     def traffic_us(self, prices: ClusterPrices, scale: Floats) -> Floats:
         """Dispatch and combine on the busiest link, [steps]."""
@@ -82,6 +88,8 @@ def _send(
             home = ((token - first) * fleet.num_ranks // size + index) % fleet.num_ranks
             lane = home % fleet.ranks_per_server
             for expert in choices[token]:
+                if expert < 0:  # Dropped by a capacity limit.
+                    continue
                 start, stop = starts[expert], starts[expert + 1]
                 slot = route(fleet, slots[start:stop], stop - start, home, turns[expert])
                 turns[expert] += 1
@@ -90,6 +98,7 @@ def _send(
                 entry = server + lane
                 crosses = (reached[1, server] != token) & (entry != home)
                 forwards = (reached[0, rank] != token) & (entry != rank)
+                flows.sent[index] += (reached[0, rank] != token) & (rank != home)
                 reached[0, rank] = reached[1, server] = token
                 flows.network[index, 0, home] += crosses
                 flows.network[index, 1, entry] += crosses

@@ -8,6 +8,7 @@ from ...core.choices import Basis
 from ...core.cluster import Cluster
 from ...core.model import Model
 from ...core.replicas import ReplicaOptions
+from ...cost.capacity_report import CapacityReport
 
 Verdict = Literal["better", "within the noise", "worse", "not enough evidence"]
 
@@ -76,6 +77,7 @@ class ReplicaEvaluation(Struct, frozen=True, kw_only=True):
     plan: ReplicaRow
     baselines: list[ReplicaRow]
     notes: list[str]
+    capacity: CapacityReport | None = None
 
 
 class Change(Struct, frozen=True):

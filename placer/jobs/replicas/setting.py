@@ -8,11 +8,13 @@ from msgspec.structs import replace
 
 from ...core.cluster import Cluster
 from ...core.errors import InputError
+from ...core.limits import MAX_REPLICA_BATCH
 from ...core.loads import Loads
 from ...core.model import Model
 from ...core.plan import Plan
 from ...core.replicas import DISPATCH_OF, ReplicaOptions, ReplicaPlan, require_whole_servers
 from ...core.trace import Trace
+from ...cost.capacity import DEFAULT_GROUP
 from ...formats.hardware import read_cluster
 from ...formats.plans import read_plan
 from ...formats.runtimes import read_runtime_plan
@@ -63,7 +65,7 @@ def load_cluster(cluster: ClusterLike | None, model: Model | None) -> Cluster | 
 def settled(
     options: ReplicaOptions, workloads: Sequence[Trace | Loads], num_ranks: int, cluster: Cluster | None
 ) -> ReplicaOptions:
-    """With the servers, the runtime and its dispatch rule filled in."""
+    """With the servers, the runtime and its dispatch rule filled in, and under a capacity limit the batch."""
     servers = options.servers or (-(-num_ranks // cluster.gpus_per_server) if cluster else 1)
     require_whole_servers(num_ranks, servers)
     if cluster and num_ranks // servers > cluster.gpus_per_server:
@@ -79,4 +81,11 @@ def settled(
         raise InputError(f"the inputs come from different runtimes: {sources}. Name the one to plan for with --for")
     runtime = options.runtime or next(iter(dumped), None)
     dispatch = options.dispatch or (DISPATCH_OF[runtime] if runtime else "even")
+    if options.capacity_factor is not None and options.batch is None:
+        if (batch := num_ranks * (options.group_size or DEFAULT_GROUP)) > MAX_REPLICA_BATCH:
+            raise InputError(
+                f"a group on each of {num_ranks} ranks makes a batch of {batch:,} tokens, above the limit of "
+                f"{MAX_REPLICA_BATCH:,}. Lower --group-size, or give --batch"
+            )
+        options = replace(options, batch=batch)
     return replace(options, servers=servers, runtime=runtime, dispatch=dispatch)

@@ -15,12 +15,14 @@ from ...core.model import Model
 from ...core.parallel import Workers
 from ...core.replicas import DISPATCH_OF, ReplicaOptions, Score, count_duplicates, default_layout
 from ...core.trace import Trace
+from ...cost.capacity import Capacity
 from ...cost.replicas.demand import DEFAULT_BATCH, Demand
 from ...cost.replicas.dispatch import Fleet
 from ...cost.replicas.score import Exam, Figures, Marks
 from ...cost.replicas.timing import ClusterPrices
 from ...solve.replicas.pipeline import ReplicaProblem
 from ..inputs import workload_weights
+from .capacity import capacity_report
 from .notes import evidence, input_notes
 from .results import Gain, ReplicaEvaluation, ReplicaRow, Verdict
 from .setting import settled
@@ -60,8 +62,9 @@ class ReplicaStudy:
         self.model, self.cluster, self.layers = model, cluster, layers
         self.options = options = settled(options, workloads, num_ranks, cluster)
         sizes = model or implied_model(workloads, num_experts)
+        self.capacity = Capacity.of(options, sizes, num_ranks)
         self.parts = [
-            divide(each.for_model(sizes, layers), sizes, options, use)
+            divide(each.for_model(sizes, layers), sizes, options, use, self.capacity)
             for each, use in zip(workloads, uses, strict=True)
         ]
         self._top_k_known = bool(model) or any(isinstance(each, Trace) for each in workloads)
@@ -96,6 +99,7 @@ class ReplicaStudy:
     @cached_property
     def test(self) -> Exam:
         routed = self.problem.fleet.num_servers > 1 and all(each.test.knows_tokens for each in self.parts)
+        routed |= self.capacity is not None
         return self._exam([each.test for each in self.parts], self._batch if self.cluster else None, 3, routed)
 
     @cached_property
@@ -185,7 +189,7 @@ class ReplicaStudy:
             num_ranks=fleet.num_ranks, num_slots=fleet.num_slots, batch=self._batch if drawn else None,
             idle_layers=[layer for layer in self.layers if layer not in plan.objective_by_layer],
             workloads=[evidence(each, self.layers) for each in self.parts], plan=plan, baselines=others,
-            notes=self._notes(),
+            notes=self._notes(), capacity=capacity_report(self, {name: marks[name] for name in placements}, workers),
         )  # fmt: skip
         return evaluation, self.scores(marks)
 

@@ -13,6 +13,7 @@ from ...core.loads import Loads
 from ...core.model import Model
 from ...core.replicas import ReplicaOptions
 from ...core.trace import Trace
+from ...cost.capacity import Capacity
 from ...cost.replicas.demand import DEFAULT_BATCH, Demand, StepDemand, TokenDemand, TotalDemand, TracedStepDemand
 from ...cost.split import Split
 
@@ -61,9 +62,13 @@ def has_steps(workload: Trace | Loads) -> bool:
     return workload.num_steps > 1 if isinstance(workload, Loads) else workload.step_ids is not None
 
 
-def divide(workload: Trace | Loads, model: Model, options: ReplicaOptions, use: Use) -> Parts:
+def divide(
+    workload: Trace | Loads, model: Model, options: ReplicaOptions, use: Use, capacity: Capacity | None = None
+) -> Parts:
     """`workload` is already checked against `model`."""
     sizes, batch = (model.num_experts, model.top_k), options.batch or DEFAULT_BATCH
+    if capacity:
+        capacity.require_routable(workload)
     whole: Demand
     parts: Sequence[Ints]
     if isinstance(workload, Loads) and workload.num_steps == 1:
@@ -74,7 +79,7 @@ def divide(workload: Trace | Loads, model: Model, options: ReplicaOptions, use: 
         parts = _split_steps(whole.members)
     elif workload.step_ids is None:
         whole, split = (
-            TokenDemand(*sizes, np.arange(workload.num_tokens), workload, batch, options.phase),
+            TokenDemand(*sizes, np.arange(workload.num_tokens), workload, batch, options.phase, capacity),
             Split.of(workload),
         )
         parts = [split.fit, split.validation, split.test]
@@ -85,7 +90,7 @@ def divide(workload: Trace | Loads, model: Model, options: ReplicaOptions, use: 
         if options.batch:
             tokens = np.flatnonzero(np.isin(step_of, whole.members))
             parts = [np.flatnonzero(np.isin(step_of, steps)) for steps in parts]
-            whole = TokenDemand(*sizes, tokens, workload, batch, options.phase)
+            whole = TokenDemand(*sizes, tokens, workload, batch, options.phase, capacity)
     if use == "split" and len(parts[0]) < len(whole.members):
         fit, validation, test = map(whole.part, parts)
         return Parts(workload.name, whole, fit, validation, test, whole.part(np.union1d(*parts[:2])), "held-out")
