@@ -39,13 +39,14 @@ def command(plan: Path, inputs: tuple[Path, ...], to: Target, output: Path, as_j
     """Write the file that a runtime loads, and print its launch flags.
 
     The plan is scored as the runtime will run it, on its own inputs or on each INPUT, and refused if the
-    default layout is better there. PLAN may also be a runtime's file, to convert it. hd-moe takes shards, and
-    the others replicas.
+    default layout is better there. PLAN may also be a runtime's file, to convert it. hd-moe takes shards, jax
+    one slot for each expert, and the others any replicas.
 
     \b
     Examples:
       placer export plan.json --to sglang -o expert-map.json
       placer export plan.json new-dump.pt --to tensorrt-llm -o load-balancer.yaml
+      placer export plan.json --to jax -o sharding.json
     """
     from .output import console, print_json, progress_bar
 
@@ -64,6 +65,8 @@ def _print_export(out: "Console", export: "Export") -> None:
         out.print(f"\nStart {export.target} with:\n  " + " \\\n  ".join(export.flags), soft_wrap=True)
     if export.config:
         out.print("\nwhere config.yaml has:\n  " + export.config.replace("\n", "\n  "), soft_wrap=True)
+    if export.code:
+        out.print("\nLoad it in Python with:\n\n" + export.code, soft_wrap=True)
     _print_limits(out, export.limits)
 
 

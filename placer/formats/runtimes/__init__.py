@@ -12,7 +12,7 @@ from ...core.replicas import ReplicaOptions, ReplicaPlan
 from .. import dumps
 from ..limits import MAX_PLAN_BYTES
 from ..opened import Opened, opened
-from . import sglang, tensorrt_llm, vllm, vllm_ascend
+from . import jax, sglang, tensorrt_llm, vllm, vllm_ascend
 from .slots import NOT_A_PLACEMENT, Launch, SlotMap
 
 
@@ -44,7 +44,7 @@ FORMATS: Mapping[Runtime, RuntimeFormat] = {
 def is_placement(source: Opened) -> bool:
     """Whether a file is a runtime's placement or ours. A .pt file has to be loaded to tell, and counts as neither."""
     return source.has_json_key("placer-placement") or (
-        not sglang.is_torch_file(source) and any(each.matches(source) for each in FORMATS.values())
+        not sglang.is_torch_file(source) and any(each.matches(source) for each in (jax, *FORMATS.values()))
     )
 
 
@@ -60,16 +60,17 @@ def read_runtime_plan(
         return None
     with opened(path, MAX_PLAN_BYTES) as source:
         runtime = next((name for name, each in FORMATS.items() if each.matches(source)), None)
-        if runtime is None:
+        if runtime is None and not jax.matches(source):
             if not is_placement(source) and (dumps.find_format(source) or "topk_ids" in source.members):
                 raise InputError(NOT_A_PLACEMENT)
             return None
-        slots = FORMATS[runtime].read(source, model)
+        title, read = (FORMATS[runtime].TITLE, FORMATS[runtime].read) if runtime else (jax.TITLE, jax.read)
+        slots = read(source, model)
         if ranks is not None and slots.num_ranks not in (None, ranks):
             raise InputError(f"it is for {slots.num_ranks} ranks, not {ranks}. Leave out --ranks")
         count = next((each for each in (slots.num_ranks, ranks, default_ranks) if each is not None), None)
         if count is None:
-            raise InputError(f"{FORMATS[runtime].TITLE}'s file does not say how many ranks it is for. Give --ranks")
+            raise InputError(f"{title}'s file does not say how many ranks it is for. Give --ranks")
         require_range("the number of ranks", count, 1, MAX_NODES)
         for layer, experts in slots.layers.items():
             if len(experts) % count:

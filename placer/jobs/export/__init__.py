@@ -15,6 +15,7 @@ from ...core.trace import Trace
 from ...formats.files import blame, require_distinct
 from ..inputs import Inputs, ModelLike, find_model, load_workloads
 from ..replicas.setting import load_replica_plan, numbered_for, read_any_plan
+from .jax import export_jax
 from .outcome import Export, Request
 from .replicas import export_replicas
 
@@ -58,6 +59,8 @@ def export(
         from .hd_moe import export_shards  # It loads the simulator, which the others can do without.
 
         return export_shards(request, plan, workloads, workers)
+    if to == "jax":
+        return export_jax(request, plan, workloads, servers, workers)
     return export_replicas(request, to, plan, workloads, servers, workers)
 
 

@@ -98,8 +98,9 @@ def _number_and_score(
     """Each layer's order of nodes, chosen on the fit tokens, and what it gives on the test tokens."""
     digests, own = [each.digest() for each in workloads], [source.sha256 for source in plan.inputs]
     options = msgspec.structs.replace(
-        plan.options, accounting="hd-moe", memory_cap=None, weights=plan.options.weights if digests == own else None
-    )
+        plan.options, accounting="hd-moe", memory_cap=None, weights=plan.options.weights if digests == own else None,
+        capacity_factor=None, group_size=None, overflow=None,
+    )  # fmt: skip
     unlimited = msgspec.structs.replace(hardware, memory_capacity=None)
     # The numbering is fitted to every workload, so each is split.
     study = Study(workloads, [True] * len(workloads), list(plan.layers), model, unlimited, options)

@@ -35,6 +35,7 @@ class Export(Struct, frozen=True):
 
     The last of `figures` decides whether a plan is refused; there are none if there was nothing to score on.
     `flags` are quoted for a POSIX shell. `config` is YAML for the runtime's own configuration file.
+    `code` is Python that loads the file, for a target that has no flags.
     """
 
     target: Target
@@ -45,6 +46,7 @@ class Export(Struct, frozen=True):
     flags: list[str]
     config: str | None
     limits: list[str]
+    code: str | None = None
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,16 @@ class Request:
 
 def input_names(plan: Plan | ReplicaPlan) -> list[str]:
     return [source.name for source in plan.inputs] or ["INPUT"]
+
+
+def capacity_words(plan: Plan | ReplicaPlan) -> list[object]:
+    options = plan.options
+    flags = {
+        "--capacity-factor": options.capacity_factor,
+        "--group-size": options.group_size,
+        "--overflow": options.overflow,
+    }
+    return [word for flag, value in flags.items() if value is not None for word in (flag, value)]
 
 
 def solve_command(plan: Plan | ReplicaPlan, *options: object) -> str:
