@@ -1,7 +1,7 @@
 """`placer solve`: find a placement."""
 
 from pathlib import Path
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
@@ -9,6 +9,9 @@ import placer
 from placer.core.choices import Effort, ReplicaStrategy, Strategy
 
 from . import options
+
+if TYPE_CHECKING:
+    from placer.jobs.recipe import Recipe
 
 _STRATEGIES = click.Choice(list(dict.fromkeys(get_args(Strategy) + get_args(ReplicaStrategy))), case_sensitive=False)
 
@@ -49,67 +52,47 @@ def command(inputs: tuple[Path, ...], output: Path, jobs: int | None, as_json: b
       placer solve dump.pt --model deepseek-v3 --ranks 72 --slots 288 --servers 9 -o plan.json
       placer solve dump.pt --from plan.json --max-moves 500 -o next.json
     """
+    from msgspec.structs import asdict
+
     from placer.formats.files import require_distinct, require_writable
 
-    from .output import console, print_json
+    from .output import console, print_json, progress_bar
+
+    recipe = recipe_from(given)
+    require_distinct(output, [*inputs, *(given[name] for name in ("model", "hardware", "current", "placement"))])
+    require_writable(output)
+    with progress_bar() as show:
+        solution: Any = recipe.solve(inputs, jobs=jobs, on_progress=show)
+    placer.write_plan(solution.plan, output)
+    if as_json:
+        detail = {"change": solution.change} if recipe.replicas else {"layout": solution.layout}
+        print_json({"output": str(output), "chosen": solution.chosen} | detail | asdict(solution.evaluation))
+        return
+    if recipe.replicas:
+        from . import replica_table
+
+        replica_table.print_solution(console(), solution)
+    else:
+        from . import shard_table
+
+        shard_table.print_solution(console(), solution)
+    console().print(f"Wrote {output}", soft_wrap=True)
+
+
+def recipe_from(given: dict[str, Any]) -> "Recipe":
+    """What this command's options ask for. `placer batch` takes the same."""
+    from placer.jobs.inputs import find_model
+    from placer.jobs.recipe import Recipe
+    from placer.jobs.replicas.setting import load_replica_plan
 
     replicas = any(given[name] is not None for name in ("ranks", "slots", "current"))
     reason = "--ranks, --slots and --from ask for replicas" if replicas else "those need --ranks and --slots"
     options.refuse_others(given, replicas, reason)
-    require_distinct(output, [*inputs, *(given[name] for name in ("model", "hardware", "current", "placement"))])
-    require_writable(output)
-    document = (_solve_replicas if replicas else _solve_shards)(inputs, output, jobs, as_json, given)
-    if as_json:
-        print_json({"output": str(output)} | document)
-    else:
-        console().print(f"Wrote {output}", soft_wrap=True)
-
-
-def _solve_shards(
-    inputs: tuple[Path, ...], output: Path, jobs: int | None, as_json: bool, given: dict[str, Any]
-) -> dict[str, Any]:
-    from msgspec.structs import asdict
-
-    from placer.jobs.inputs import load_workloads
-
-    from .output import console, progress_bar
-    from .shard_table import print_solution
-
-    hardware, settings = options.hardware_from(given), options.options_from(given)
-    traces = load_workloads(inputs, given["model"], given["placement"])
-    with progress_bar() as show:
-        solution = placer.solve(
-            traces, options.model_from(given, traces), hardware, settings, jobs=jobs, on_progress=show
-        )
-    placer.write_plan(solution.plan, output)
-    if not as_json:
-        print_solution(console(), solution)
-    return {"chosen": solution.chosen, "layout": solution.layout} | asdict(solution.evaluation)
-
-
-def _solve_replicas(
-    inputs: tuple[Path, ...], output: Path, jobs: int | None, as_json: bool, given: dict[str, Any]
-) -> dict[str, Any]:
-    from msgspec.structs import asdict
-
-    from placer.jobs.inputs import find_model, load_workloads
-    from placer.jobs.replicas.setting import load_replica_plan
-
-    from .output import console, progress_bar
-    from .replica_table import print_solution
-
-    settings, model, current = options.replica_options_from(given), find_model(given["model"], []), None
-    if given["current"]:
-        current = load_replica_plan(given["current"], model, given["ranks"])
-        model = model or current.model
-    cluster = options.cluster_from(given, current.cluster if current else None)
-    workloads = load_workloads(inputs, model, given["placement"])
-    with progress_bar() as show:
-        solution = placer.solve_replicas(
-            workloads, given["ranks"], given["slots"], options.replica_model_from(given, workloads, model), cluster,
-            settings, current=current, jobs=jobs, on_progress=show,
-        )  # fmt: skip
-    placer.write_plan(solution.plan, output)
-    if not as_json:
-        print_solution(console(), solution)
-    return {"chosen": solution.chosen, "change": solution.change} | asdict(solution.evaluation)
+    model = find_model(given["model"], [])
+    passed_on = {name: given[name] for name in ("ranks", "slots", "current", "placement", "weight_bytes")}
+    if not replicas:
+        return Recipe(model, options.hardware_from(given), options.options_from(given), **passed_on)
+    cluster = None
+    if given["current"] and (given["tflops"] is not None or given["link_bandwidth"] is not None):
+        cluster = load_replica_plan(given["current"], model, given["ranks"]).cluster
+    return Recipe(model, options.cluster_from(given, cluster), options.replica_options_from(given), **passed_on)

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from ..core.choices import Basis
+from ..core.choices import Accounting, Basis
 from ..core.errors import InputError
 from ..core.version import VERSION
 from .documents import decode_json
@@ -91,6 +91,7 @@ class Summary(Struct, frozen=True, kw_only=True):
     version: int = _VERSION
     placer_version: str = VERSION
     kind: Literal["shards", "replicas"]
+    accounting: Accounting | None = None  # For shards.
     swept: tuple[Axis, ...]
     jobs: tuple[Entry, ...]
 
@@ -125,10 +126,11 @@ def write_summary(summary: Summary, folder: str | Path) -> None:
 
 
 def _to_csv(summary: Summary) -> bytes:
-    rows = list(map(_cells, summary.jobs))
+    rows = [_cells(entry) | {"accounting": summary.accounting} for entry in summary.jobs]
     figures = [name for name in Result.__struct_fields__ if name != "baselines"]
     baselines = dict.fromkeys(name for row in rows for name in row if name.startswith("value_"))
-    columns = ["input", *AXES, "status", *figures, "best_baseline", "gain", "gain_error", *baselines, "plan", "message"]
+    gains = ["best_baseline", "gain", "gain_error"]
+    columns = ["input", *AXES, "accounting", "status", *figures, *gains, *baselines, "plan", "message"]
     text = StringIO()
     writer = csv.writer(text)
     writer.writerow(columns)
