@@ -1,6 +1,6 @@
 """Load a Hugging Face checkpoint's parts, without running any code that came with it."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -38,7 +38,13 @@ def load_tokenizer(checkpoint: str) -> PreTrainedTokenizerBase:
 
 
 def load_decoder(checkpoint: str, *, float32: bool) -> torch.nn.Module:
-    """The network without its output head, on the CPU, in the checkpoint's precision unless `float32`."""
+    """The network without its output head."""
+    decoder: torch.nn.Module = load_network(checkpoint, float32=float32, unused={"lm_head.weight"}).base_model
+    return decoder
+
+
+def load_network(checkpoint: str, *, float32: bool, unused: Collection[str] = ()) -> Any:
+    """On the CPU, in the checkpoint's precision unless `float32`. Only the `unused` weights may be missing."""
     fix = "It needs complete .safetensors files that match its config.json"
     network, report = _load(
         AutoModelForCausalLM,
@@ -50,10 +56,19 @@ def load_decoder(checkpoint: str, *, float32: bool) -> torch.nn.Module:
         output_loading_info=True,
     )
     # Transformers fills in missing weights at random, which would give a plausible but meaningless trace.
-    if missing := set(report["missing_keys"]) - {"lm_head.weight"}:
+    if missing := set(report["missing_keys"]) - set(unused):
         raise InputError(f"{checkpoint}: it lacks weights such as {min(missing)}. {fix}")
-    decoder: torch.nn.Module = network.base_model
-    return decoder
+    return network
+
+
+@contextmanager
+def on_best_device(network: torch.nn.Module, checkpoint: str, *, cpu: bool) -> Iterator[None]:
+    """Move the network to a GPU if there is one, unless `cpu`."""
+    try:
+        network.to("cuda" if not cpu and torch.cuda.is_available() else "cpu")
+        yield
+    except torch.OutOfMemoryError as error:
+        raise InputError(f"{checkpoint}: the GPU ran out of memory. Lower --sequence-length, or pass --cpu") from error
 
 
 def _load(loader: Any, checkpoint: str, part: str, fix: str, **options: object) -> Any:

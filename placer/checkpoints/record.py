@@ -2,17 +2,19 @@
 
 from collections.abc import Callable
 from importlib.util import find_spec
-from math import inf
 from pathlib import Path
 
 import numpy as np
 
-from ..core.errors import InputError, require_range
+from ..core.errors import InputError
 from ..core.trace import Trace
 from ..formats.models import model_from_config
-from .sequences import read_documents, token_sequences
+from .sequences import check_lengths, read_documents, token_sequences
 
-_MIN_SEQUENCE_LENGTH = 8  # Leaves room for text beside a tokenizer's special tokens.
+
+def require_torch(job: str) -> None:
+    if not (find_spec("torch") and find_spec("transformers")):
+        raise InputError(f'{job} needs PyTorch and Transformers. In a checkout of placer, run: pip install ".[torch]"')
 
 
 def record(
@@ -50,17 +52,10 @@ def record(
     on_progress
         Called with the tokens done and their total, once the model is loaded and after each sequence.
     """
-    require_range("--sequence-length", sequence_length, _MIN_SEQUENCE_LENGTH, inf)
-    if max_tokens is not None:
-        require_range("--max-tokens", max_tokens, 1, inf)
+    check_lengths(sequence_length, max_tokens)
     documents = read_documents(Path(text_path))
-    if not (find_spec("torch") and find_spec("transformers")):
-        raise InputError(
-            'recording needs PyTorch and Transformers. In a checkout of placer, run: pip install ".[torch]"'
-        )
-    import torch
-
-    from .pretrained import load_config, load_decoder, load_tokenizer, quiet_transformers
+    require_torch("recording")
+    from .pretrained import load_config, load_decoder, load_tokenizer, on_best_device, quiet_transformers
     from .routers import RouterLog, score_function
 
     checkpoint = str(model)
@@ -74,16 +69,11 @@ def record(
         total = sum(lengths)
         decoder = load_decoder(checkpoint, float32=float32)
         log = RouterLog(decoder, sizes, total, to_scores)
-        try:
-            decoder.to("cuda" if not cpu and torch.cuda.is_available() else "cpu")
+        with on_best_device(decoder, checkpoint, cpu=cpu):
             on_progress(0, total)
             for sequence in sequences:
                 log.run(sequence)
                 on_progress(log.num_recorded, total)
-        except torch.OutOfMemoryError as error:
-            raise InputError(
-                f"{checkpoint}: the GPU ran out of memory. Lower --sequence-length, or pass --cpu"
-            ) from error
     return Trace(
         topk_ids=log.topk_ids,
         layer_ids=sizes.moe_layers,

@@ -33,14 +33,14 @@ _SIGMOID_FAMILIES = ("deepseek_v3", "glm4_moe")
 _LAYER_INDEX = re.compile(r"\blayers\.(\d+)\.")
 
 
-def score_function(model_type: str) -> ScoreFunction:
+def score_function(model_type: str, fix: str = "Leave out --scores") -> ScoreFunction:
     """How a family turns router logits [tokens, experts] into scores of the same shape."""
     if model_type in _SOFTMAX_FAMILIES:
         return partial(torch.softmax, dim=-1)
     if model_type in _SIGMOID_FAMILIES:
         return torch.sigmoid
     known = ", ".join(sorted(_SOFTMAX_FAMILIES + _SIGMOID_FAMILIES))
-    raise InputError(f"router scores are known for {known}, but not for {model_type}. Leave out --scores")
+    raise InputError(f"router scores are known for {known}, but not for {model_type}. {fix}")
 
 
 class RouterLog:
@@ -61,7 +61,7 @@ class RouterLog:
         self._decoder, self._model, self._to_scores = decoder, model, to_scores
         self._tokens = slice(0)
         self._previous_input: Tensor | None = None
-        for row, router in enumerate(_find_routers(decoder, model)):
+        for row, router in enumerate(find_routers(decoder, model)):
             router.register_forward_hook(partial(self._on_routed, row), with_kwargs=True)
 
     def run(self, token_ids: list[int]) -> None:
@@ -75,26 +75,27 @@ class RouterLog:
     def _on_routed(
         self, row: int, router: Module, args: tuple[Tensor, ...], kwargs: dict[str, Any], output: Any
     ) -> None:
-        self.topk_ids[self._tokens, row] = self._choices(output)
+        self.topk_ids[self._tokens, row] = choices(output, self._model)
         if self._to_scores is None or self.scores is None or self.predicted_ids is None:
             return
         self.scores[self._tokens, row] = self._to_scores(output[0].float()).cpu().numpy()
         if row > 0:
             # Calling `forward` itself keeps this hook from firing again.
             prediction = router.forward(self._previous_input, *args[1:], **kwargs)
-            self.predicted_ids[self._tokens, row] = self._choices(prediction)
+            self.predicted_ids[self._tokens, row] = choices(prediction, self._model)
         self._previous_input = args[0]
 
-    def _choices(self, output: Any) -> Ints:
-        """Expert ids [tokens, top_k] by falling weight. DeepSeek's routers leave them unsorted."""
-        if not isinstance(output, tuple) or len(output) != 3 or output[2].is_floating_point():
-            raise _unsupported(self._model, "its routers do not return logits, weights and expert ids")
-        _, weights, ids = output
-        best_first = weights.argsort(dim=-1, descending=True, stable=True)
-        return np.asarray(ids.gather(-1, best_first).cpu())
+
+def choices(output: Any, model: Model) -> Ints:
+    """A router's expert ids [tokens, top_k] by falling weight. DeepSeek's routers leave them unsorted."""
+    if not isinstance(output, tuple) or len(output) != 3 or output[2].is_floating_point():
+        raise _unsupported(model, "its routers do not return logits, weights and expert ids")
+    _, weights, ids = output
+    best_first = weights.argsort(dim=-1, descending=True, stable=True)
+    return np.asarray(ids.gather(-1, best_first).cpu())
 
 
-def _find_routers(decoder: Module, model: Model) -> list[Module]:
+def find_routers(decoder: Module, model: Model) -> list[Module]:
     """One router for each MoE layer, in order. Found by class, as the attribute's name varies by family."""
     routers = {
         int(match[1]): module

@@ -3,17 +3,25 @@
 import re
 from collections.abc import Iterator
 from io import TextIOWrapper
+from math import inf
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..core.errors import InputError
+from ..core.errors import InputError, require_range
 from ..formats.files import reading
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
 _MAX_TEXT_BYTES = 1 << 30
+_MIN_SEQUENCE_LENGTH = 8  # Leaves room for text beside a tokenizer's special tokens.
 _BLANK_LINES = re.compile(r"\n\s*\n")
+
+
+def check_lengths(sequence_length: int, max_tokens: int | None) -> None:
+    require_range("--sequence-length", sequence_length, _MIN_SEQUENCE_LENGTH, inf)
+    if max_tokens is not None:
+        require_range("--max-tokens", max_tokens, 1, inf)
 
 
 def read_documents(path: Path) -> list[str]:

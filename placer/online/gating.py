@@ -5,23 +5,37 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..core.arrays import Floats
+from ..core.arrays import Floats, Ints
 from ..core.errors import InputError
 from ..core.model import Model
-from ..core.policies import Gating, Policies
+from ..core.options import Options
+from ..core.policies import MAX_SKIP, Gating, Policies
 from ..core.shards import Shards
 from ..core.trace import Trace
 from ..cost.batches import Batches, Draw
 from ..cost.prices import Prices
+from . import gating_paper, gating_search
 from .gating_fidelity import Fidelity
-from .gating_rules import choose_by_paper
 
-UNTUNED = Gating(rule="paper", compute=0.02, traffic=0.0)
+UNTUNED = Gating(compute=0.3, traffic=0.3)
+
+_HOW_TO_RECORD = "Record a trace with: placer record MODEL TEXT --scores -o trace.npz"
+
+
+@dataclass(frozen=True)
+class Scores:
+    """What gating knows of the tokens of one layer's batches. Indexing picks batches."""
+
+    values: Floats  # [batches, batch, experts], the router's softmax or sigmoid
+    positions: Ints  # [batches, batch], the tokens before this one in its sequence
+
+    def __getitem__(self, batches: slice | Ints) -> "Scores":
+        return Scores(self.values[batches], self.positions[batches])
 
 
 @dataclass(frozen=True)
 class Gated:
-    batches: Batches
+    batches: Batches  # A substitute has the slot of the expert that it replaces.
     fidelity: Fidelity
 
 
@@ -35,26 +49,78 @@ def require_scores(traces: Sequence[Trace]) -> None:
         if trace.scores is None:
             raise InputError(
                 f"{trace.name}: gating needs every expert's router score, and this input has none. "
-                "Record a trace with: placer record MODEL TEXT --scores -o trace.npz"
+                f"{_HOW_TO_RECORD}, or try sample-scores"
+            )
+        if trace.model and trace.scores.shape[2] != trace.model.num_experts:
+            raise InputError(
+                f"{trace.name}: it has {trace.scores.shape[2]} scores a token, and gating needs one for each of "
+                f"the {trace.model.num_experts} experts. {_HOW_TO_RECORD}"
             )
 
 
-def scores_of(draw: Draw, layer: int) -> Floats:
-    """The router's scores for the tokens of `draw.layer(layer)`, [batches, batch, experts]."""
+def require_gateable(model: Model, options: Options, gating: Gating) -> None:
+    if options.capacity_factor is not None:
+        raise InputError("gating serves every token, so it cannot be combined with --capacity-factor")
+    _require_free_slot(model, gating)
+
+
+def _require_free_slot(model: Model, gating: Gating) -> None:
+    if gating.protect >= model.top_k:
+        raise InputError(
+            f"gating has nothing to change: {model.name} is top-{model.top_k}, and each token's best {gating.protect} "
+            f"would be protected. Run placer tune with a --protect below {model.top_k}"
+        )
+
+
+def scores_of(draw: Draw, layer: int) -> Scores:
+    """The scores that go with `draw.layer(layer)`."""
     require_scores(draw.traces)
     columns = [trace.scores[:, trace.layers.index(layer)] for trace in draw.traces if trace.scores is not None]
-    scores = np.empty((*draw.tokens.shape, columns[0].shape[1]), np.float32)
-    for index, column in enumerate(columns):
+    values = np.empty((*draw.tokens.shape, columns[0].shape[1]), np.float32)
+    positions = np.empty(draw.tokens.shape, np.int64)
+    for index, (trace, column) in enumerate(zip(draw.traces, columns, strict=True)):
         mine = draw.workload == index
-        scores[mine] = column[draw.tokens[mine]]
-    return scores
+        tokens = draw.tokens[mine]
+        values[mine] = drawn = column[tokens].astype(np.float32)
+        positions[mine] = _positions(trace)[tokens]
+        best = np.take_along_axis(drawn, trace.topk_ids[tokens, trace.layers.index(layer), :1], axis=2)[..., 0]
+        if not (drawn.min(initial=0) >= 0 and drawn.max(initial=0) <= 1 and best.all()):
+            valid = ((drawn >= 0) & (drawn <= 1)).all(axis=2) & (best > 0)
+            raise InputError(
+                f"{trace.name}: the scores of token {tokens[~valid].min()} in layer {layer} must lie within 0 to 1, "
+                "and above 0 for its best expert. Save the router's softmax or sigmoid, not its logits"
+            )
+    return Scores(values, positions)
 
 
-def gate(batches: Batches, scores: Floats, shards: Shards, prices: Prices, model: Model, gating: Gating) -> Gated:
-    """One layer's batches as gating routes them. `scores` is [batches, batch, experts]."""
+def gate(batches: Batches, scores: Scores, shards: Shards, prices: Prices, model: Model, gating: Gating) -> Gated:
+    """One layer's batches as gating routes them."""
+    _require_free_slot(model, gating)
     original = batches.experts
-    experts = choose_by_paper(original, scores, shards, prices, gating)
+    choose = gating_search.choose if gating.rule == "placer" else gating_paper.choose
+    allowed = _within_groups(scores.values, original, model.num_groups)
+    experts = choose(batches, allowed, scores.positions >= gating.skip_first, shards, prices, gating)
     slot = (original == batches.picked[..., None]).argmax(axis=2)[..., None]
     picked = np.take_along_axis(experts, slot, axis=2)[..., 0]
-    fidelity = Fidelity.of(experts == original, np.take_along_axis(scores, original, axis=2), batches.weights)
+    fidelity = Fidelity.of(experts == original, np.take_along_axis(scores.values, original, axis=2), batches.weights)
     return Gated(replace(batches, experts=experts, picked=picked), fidelity)
+
+
+def _within_groups(scores: Floats, original: Ints, num_groups: int) -> Floats:
+    """Scores of 0 outside the routing groups that a token already uses, so that a router's group limit still holds."""
+    if num_groups == 1:
+        return scores
+    group_size = scores.shape[2] // num_groups
+    used = np.zeros((*scores.shape[:2], num_groups), bool)
+    np.put_along_axis(used, original // group_size, True, axis=2)
+    return scores * used.repeat(group_size, axis=2)
+
+
+def _positions(trace: Trace) -> Ints:
+    """Each token's place in its sequence, [tokens]. Where sequences are unknown, no token counts as an early one."""
+    if trace.sequence_ids is None:
+        return np.full(trace.num_tokens, MAX_SKIP)
+    order = np.argsort(trace.sequence_ids, kind="stable")
+    in_order, positions = trace.sequence_ids[order], np.empty_like(order)
+    positions[order] = np.arange(len(order)) - np.searchsorted(in_order, in_order)
+    return positions

@@ -26,9 +26,9 @@ class Fidelity(Struct, frozen=True):
         """`kept` and `scores` are [batches, batch, top_k], for the original choices. `weights` is [batches]."""
         lost = ~kept
         lost_mass = np.einsum("btk,btk->bt", lost, scores) / np.einsum("btk->bt", scores)
-        losses = (lost[..., 0], lost.reshape(len(lost), -1), lost_mass, lost_mass > 0)
+        losses = (lost[..., 0], lost.reshape(len(lost), -1), lost_mass, lost.any(axis=2))
         return cls(*(1 - float(weights @ loss.mean(axis=1)) for loss in losses))
 
     @classmethod
-    def mean(cls, layers: Sequence["Fidelity"]) -> "Fidelity":
-        return cls(*np.mean([astuple(layer) for layer in layers], axis=0).tolist())
+    def mean(cls, parts: Sequence["Fidelity"], weights: Sequence[float] | None = None) -> "Fidelity":
+        return cls(*np.average([astuple(part) for part in parts], axis=0, weights=weights).tolist())

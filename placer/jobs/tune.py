@@ -1,0 +1,145 @@
+"""Choosing gating's settings on some tokens, and reporting their gain and fidelity on others."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import msgspec
+import numpy as np
+from msgspec import Struct
+
+from ..core.arrays import Floats
+from ..core.errors import InputError, require_range
+from ..core.hardware import Hardware
+from ..core.model import Model
+from ..core.options import Options
+from ..core.parallel import Progress, Workers
+from ..core.plan import Plan
+from ..core.policies import Gating, GatingRule, Policies
+from ..cost.batches import Draw
+from ..cost.timing import Timer
+from ..formats.plans import read_plan
+from ..online.gating import gate, require_gateable, require_scores, scores_of
+from ..online.gating_fidelity import Fidelity
+from .evaluate import study_plan
+from .inputs import HardwareLike, Inputs, ModelLike, find_model, load_workloads
+from .study import Study, Tokens
+from .tune_search import Point, best_within, search, trade_off
+
+# Tokens times layers that each try gates.
+_TUNING_WORK = 49_152
+_MAX_TUNING_BATCHES = 1024
+
+
+class Tradeoff(Struct, frozen=True):
+    """`tried` was measured on the tuning tokens, and everything else on the test tokens of `workloads`.
+
+    `chosen` is one of `points`, or None if nothing gained within `min_mass`.
+    """
+
+    model: Model
+    hardware: Hardware
+    options: Options
+    min_mass: float
+    workloads: list[Tokens]
+    num_batches: int
+    ungated_us: float
+    chosen: Point | None
+    points: list[Point]
+    tried: list[Point]
+
+
+@dataclass(frozen=True)
+class Tuning:
+    plan: Plan  # With the chosen gating among its policies.
+    tradeoff: Tradeoff
+
+
+def tune(
+    plan: Plan | str | Path,
+    traces: Inputs,
+    model: ModelLike | None = None,
+    hardware: HardwareLike | None = None,
+    options: Options | None = None,
+    *,
+    min_mass: float = 0.98,
+    rule: GatingRule = "placer",
+    protect: int = 1,
+    skip_first: int = 4,
+    jobs: int | None = None,
+    on_progress: Progress | None = None,
+) -> Tuning:
+    """Find the gating penalties with the lowest modelled time that keep `min_mass` of the router's mass.
+
+    The traces need router scores. `rule`, `protect` and `skip_first` are `Gating`'s. The model, hardware and options
+    default to the plan's, and the plan that is returned keeps its own.
+    """
+    require_range("--min-mass", min_mass, 0.5, 0.9999)
+    ungated = Gating(rule=rule, compute=0, traffic=0, protect=protect, skip_first=skip_first)
+    workers = Workers(jobs, on_progress)
+    workloads = load_workloads(traces, model or getattr(plan, "model", None))
+    plan = load_shards_plan(plan, find_model(model or getattr(plan, "model", None), workloads))
+    _, whole = study_plan(plan, workloads, model, hardware, options)
+    loaded, layers, options = whole.test.traces, whole.problem.layers, whole.options
+    require_scores(loaded)
+    require_gateable(whole.model, options, ungated)
+    # Every trace is split, whether or not it shaped the placement, since it is about to shape the settings.
+    study = Study(loaded, [True] * len(loaded), layers, whole.model, whole.hardware, options)
+    fit, test = study.workloads("fit"), study.workloads("test")
+    count = min(max(_TUNING_WORK // len(layers) // options.batch, 4), _MAX_TUNING_BATCHES)
+    rng = np.random.default_rng([options.seed, 5])
+    draw = Draw.of(fit, max(count, 2 * len(fit)), options.batch, study.prices.num_nodes, rng, options.phase)
+
+    with workers.one_thread_each():
+        tried = search(Trials(plan, study, draw, workers).measure, ungated, min_mass, workers)
+        best, on_test = best_within(tried, min_mass), Trials(plan, study, study.test, workers)
+        rows, points = trade_off(tried, best), []
+        for done, row in enumerate(rows):
+            workers.report("Testing", done, len(rows))
+            points.append(on_test.measure(row.gating))
+    tokens = [
+        Tokens(
+            each.trace.name, each.trace.num_tokens, len(each.tokens),
+            "held-out" if len(each.tokens) < each.trace.num_tokens else "in-sample", generated=False,
+        )
+        for each in test
+    ]  # fmt: skip
+    tradeoff = Tradeoff(
+        study.model, study.hardware, options, min_mass, tokens, len(study.test.tokens), on_test.mean_ungated_us,
+        points[rows.index(best)] if best else None, points, tried,
+    )  # fmt: skip
+    policies = msgspec.structs.replace(plan.policies or Policies(), gating=best.gating if best else None)
+    return Tuning(replace(plan, policies=policies), tradeoff)
+
+
+def load_shards_plan(plan: Plan | str | Path, model: Model | None) -> Plan:
+    read = read_plan(plan, model) if isinstance(plan, str | Path) else plan
+    if not isinstance(read, Plan):
+        raise InputError(f"gating is for shards, but {'the plan' if read is plan else plan} places replicas")
+    return read
+
+
+class Trials:
+    """Simulates gating settings on the same batches."""
+
+    def __init__(self, plan: Plan, study: Study, draw: Draw, workers: Workers) -> None:
+        self._plan, self._study, self._draw, self._workers = plan, study, draw, workers
+        self._ungated_us: Floats = np.mean(workers.map(self._ungated, study.problem.layers), axis=0)  # [batches]
+        self.mean_ungated_us = float(draw.weights @ self._ungated_us)
+
+    def measure(self, gating: Gating) -> Point:
+        study, draw = self._study, self._draw
+
+        def run(layer: int) -> tuple[Floats, Fidelity]:
+            shards = self._plan.layers[layer]
+            gated = gate(draw.layer(layer), scores_of(draw, layer), shards, study.prices, study.model, gating)
+            return Timer(gated.batches, study.prices).simulate(shards).total_us, gated.fidelity
+
+        times_us, fidelities = zip(*self._workers.map(run, study.problem.layers), strict=True)
+        gated_us = np.mean(times_us, axis=0)
+        mean_us = float(draw.weights @ gated_us)
+        speedup = self.mean_ungated_us / mean_us
+        error = draw.error(self._ungated_us - speedup * gated_us) / mean_us
+        return Point(gating, mean_us, speedup, error, Fidelity.mean(fidelities))
+
+    def _ungated(self, layer: int) -> Floats:
+        return Timer(self._draw.layer(layer), self._study.prices).simulate(self._plan.layers[layer]).total_us
