@@ -60,7 +60,7 @@ class Capacity:
         if isinstance(workload, Loads):
             raise InputError(
                 f"{workload.name}: it holds loads, which do not say which tokens shared a group. "
-                "Capacity needs a trace, such as `placer record` writes"
+                "Capacity needs a trace, such as `placer record` writes; --capacity-factor inf lifts a plan's limit"
             )
         if self.overflow == "next-best" and (workload.scores is None or workload.scores.shape[2] != self.num_experts):
             raise InputError(
