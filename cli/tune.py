@@ -7,10 +7,10 @@ from typing import Any
 import click
 
 import placer
-from placer.core.policies import GatingRule
+from placer.core.choices import GatingRule
 
 from . import options
-from .evaluate import _parse_prebroadcast as parse_prebroadcast
+from .evaluate import parse_prebroadcast
 
 _SHARDS_SETTING = ("hardware", "topology", "tflops", "link_bandwidth", "accounting", "batch", "phase", "layers", "seed")
 

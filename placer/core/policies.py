@@ -4,10 +4,9 @@ from typing import Literal, get_args
 
 from msgspec import Struct
 
+from .choices import GatingRule
 from .errors import InputError, require_choice, require_range
 from .limits import MAX_EXPERTS, MAX_TOP_K
-
-GatingRule = Literal["placer", "paper", "paper-streaming"]
 
 MAX_PENALTY = 1e3
 MAX_SKIP = 1 << 20

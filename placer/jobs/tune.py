@@ -8,13 +8,14 @@ import numpy as np
 from msgspec import Struct
 
 from ..core.arrays import Floats
+from ..core.choices import GatingRule
 from ..core.errors import InputError, require_range
 from ..core.hardware import Hardware
 from ..core.model import Model
 from ..core.options import Options
 from ..core.parallel import Progress, Workers
 from ..core.plan import Plan
-from ..core.policies import Gating, GatingRule, Policies
+from ..core.policies import Gating, Policies
 from ..cost.batches import Draw
 from ..cost.timing import Timer
 from ..formats.plans import read_plan
