@@ -21,7 +21,7 @@ TOKENS = 8000
 # For each kind: the model's experts and layers, the command's flags, and the same as a recipe.
 CASES = {
     "shards": (
-        8, 2, "--topology mesh:2x4 --effort quick",
+        8, 1, "--topology mesh:2x4 --effort quick",
         placer.Recipe(hardware=placer.Hardware(topology="mesh:2x4"), options=placer.Options(effort="quick")),
     ),
     "replicas": (64, 4, "--ranks 16 --slots 80", placer.Recipe(ranks=16, slots=80)),

@@ -83,7 +83,6 @@ def recipe_from(given: dict[str, Any]) -> "Recipe":
     """What this command's options ask for. `placer batch` takes the same."""
     from placer.jobs.inputs import find_model
     from placer.jobs.recipe import Recipe
-    from placer.jobs.replicas.setting import load_replica_plan
 
     replicas = any(given[name] is not None for name in ("ranks", "slots", "current"))
     reason = "--ranks, --slots and --from ask for replicas" if replicas else "those need --ranks and --slots"
@@ -94,5 +93,7 @@ def recipe_from(given: dict[str, Any]) -> "Recipe":
         return Recipe(model, options.hardware_from(given), options.options_from(given), **passed_on)
     cluster = None
     if given["current"] and (given["tflops"] is not None or given["link_bandwidth"] is not None):
+        from placer.jobs.replicas.setting import load_replica_plan
+
         cluster = load_replica_plan(given["current"], model, given["ranks"]).cluster
     return Recipe(model, options.cluster_from(given, cluster), options.replica_options_from(given), **passed_on)

@@ -17,7 +17,6 @@ from ..core.replicas import ReplicaOptions, ReplicaPlan
 from ..core.trace import Trace
 from ..formats.hardware import read_cluster
 from .inputs import Inputs, ModelLike, find_model, load_hardware, load_workloads, require_model
-from .replicas.setting import ReplicaPlanLike, load_replica_plan
 
 if TYPE_CHECKING:
     from .replicas.solve import ReplicaSolution
@@ -36,8 +35,8 @@ class Recipe:
     options: Options | ReplicaOptions | None = None
     ranks: int | None = None
     slots: int | None = None
-    current: ReplicaPlanLike | None = None
-    placement: ReplicaPlanLike | None = None
+    current: ReplicaPlan | str | Path | None = None
+    placement: ReplicaPlan | str | Path | None = None
     weight_bytes: float | None = None
 
     def __post_init__(self) -> None:
@@ -58,8 +57,11 @@ class Recipe:
             assert not isinstance(hardware, Cluster)
             return replace(self, model=model, hardware=load_hardware(hardware), options=self.options or Options())
         hardware = read_cluster(hardware) if isinstance(hardware, str | Path) else hardware
-        current = None if self.current is None else load_replica_plan(self.current, model, self.ranks)
-        if current:
+        current = None
+        if self.current is not None:
+            from .replicas.setting import load_replica_plan  # It brings in numba, which a batch leaves to its workers.
+
+            current = load_replica_plan(self.current, model, self.ranks)
             model, hardware = model or current.model, hardware or current.cluster
         return replace(self, model=model, hardware=hardware, options=self.options or ReplicaOptions(), current=current)
 

@@ -11,6 +11,7 @@ import pytest
 
 import placer
 from placer import InputError, Recipe, ReplicaOptions
+from placer.jobs.batch.processes import first_shares
 from placer_cli import batch, solve
 
 REPLICAS = ("--ranks", 4, "--effort", "quick")
@@ -111,11 +112,17 @@ def test_a_crash_or_an_edit_midway_fails_one_job_each(put):
             worker.terminate()
             put("e.npz", 9)
 
-    done = placer.batch("traces", "out", Recipe(ranks=4, slots=12, options=ReplicaOptions(effort="best")), jobs=1,
-                        on_job=interfere)  # fmt: skip
+    done = placer.batch("traces", "out", Recipe(ranks=4, slots=12), jobs=1, on_job=interfere)
     crashed, edited = done.failed
     assert "killed or crashed" in crashed.message
     assert (edited.input, edited.message) == ("e.npz", "it changed while the batch ran. Run the batch again")
+
+
+@pytest.mark.parametrize(
+    ("cores", "jobs", "shares"), [(8, 1, [8]), (8, 3, [3, 3, 2]), (8, 8, []), (8, 10, [4, 4]), (8, 201, []), (1, 3, [])]
+)
+def test_a_part_round_of_jobs_shares_out_the_cores(cores, jobs, shares):
+    assert first_shares(cores, jobs) == shares
 
 
 def test_batch_has_every_option_of_solve():

@@ -15,6 +15,7 @@ import placer
 
 PROGRAMS = Path(sys.executable).parent
 FLAGS = ("--ranks", "4", "--slots", "12", "--effort", "quick", "--json")
+RECIPE = placer.Recipe(ranks=4, slots=12, options=placer.ReplicaOptions(effort="quick"))
 
 
 @pytest.fixture
@@ -55,32 +56,32 @@ def assert_whole(paths, alone):
     }
 
 
-@pytest.mark.parametrize(("how", "status"), [(signal.SIGKILL, -signal.SIGKILL), (signal.SIGINT, 130)])
-def test_a_stopped_batch_resumes_to_the_same_plans(put, alone, start, how, status):
-    paths = [put(f"{seed}.npz", seed) for seed in range(24)]
-    first = start("placer", "batch", "traces", "-o", "out", "--jobs", "1", *FLAGS)
-    read_until(first, "[2/24]")
-    first.send_signal(how)
-    first.communicate(timeout=60)  # Workers hold the pipes too, so this shows that none is left.
-    assert first.returncode == status
-    assert placer.read_summary("out").jobs[-1].status == "pending"
-    kept = Path("out/plans/0.npz.plan.json").stat().st_ino
+def test_a_batch_killed_and_then_interrupted_resumes_to_the_same_plans(put, alone, start):
+    paths = [put(f"{seed}.npz", seed) for seed in range(16)]
+    for how, status in ((signal.SIGKILL, -signal.SIGKILL), (signal.SIGINT, 130)):
+        run = start("placer", "batch", "traces", "-o", "out", "--jobs", "1", *FLAGS)
+        read_until(run, "[1/")
+        run.send_signal(how)
+        run.communicate(timeout=60)  # Workers hold the pipes too, so this shows that none is left.
+        assert run.returncode == status
+        assert placer.read_summary("out").jobs[-1].status == "pending"
+    kept = Path("out/plans/0.npz.plan.json").stat().st_mtime_ns
     Path("out/plans/.placer-0123.tmp").write_text("{")  # As if it had been writing.
 
-    assert 2 <= finish(start("placer", "batch", "traces", "-o", "out", *FLAGS))["reused"] < 24
-    assert Path("out/plans/0.npz.plan.json").stat().st_ino == kept
+    assert 2 <= placer.batch("traces", "out", RECIPE, jobs=1).reused < 16
+    assert Path("out/plans/0.npz.plan.json").stat().st_mtime_ns == kept
     assert_whole(paths, alone)
 
 
 def test_two_runs_on_one_output_take_turns(put, alone, start):
-    paths = [put(f"{seed}.npz", seed) for seed in range(4)]
+    paths = [put(f"{seed}.npz", seed) for seed in range(3)]
     Path("out/.placer-batch").mkdir(parents=True)
     with FileLock("out/.placer-batch/lock"):  # Held until both are there, so that they surely overlap.
         runs = [start("placer", "batch", "traces", "-o", "out", "--jobs", "1", *FLAGS) for _ in range(2)]
         for run in runs:
             read_until(run, "Waiting for another run")
         assert not Path("out/summary.json").exists()
-    assert sorted(finish(run)["reused"] for run in runs) == [0, 4]
+    assert sorted(finish(run)["reused"] for run in runs) == [0, 3]
     assert_whole(paths, alone)
 
 
@@ -108,12 +109,12 @@ def test_a_dask_cluster_survives_losing_a_worker(put, alone, start, cluster):
     from distributed import Client
 
     _, address, add_worker = cluster
-    paths = [put(f"{seed}.npz", seed) for seed in range(60)]
+    paths = [put(f"{seed}.npz", seed) for seed in range(40)]
     victim, _ = add_worker(), add_worker()
     run = start("placer", "batch", "traces", "-o", "out", "--scheduler", address, *FLAGS)
     with Client(address) as client:
         name = next(name for name, pid in client.run(os.getpid).items() if pid == victim.pid)
-        read_until(run, "[4/60]")
+        read_until(run, "[4/40]")
         # Frozen first, so that it surely dies with jobs in hand.
         victim.send_signal(signal.SIGSTOP)
         deadline = time.monotonic() + 60

@@ -14,47 +14,54 @@ from .work import Outcome, solve_job
 
 # Libraries would each start a thread for every core, in every process.
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+_FEW_ROUNDS = 4
+
+
+def first_shares(cores: int, num_jobs: int) -> list[int]:
+    """Threads for each of the jobs that start together. All later jobs get one.
+
+    Jobs beyond a multiple of the cores would leave cores idle at the end, so that many go first and share all cores.
+    Over many rounds, that gains less than it costs to start the other processes late.
+    """
+    count = num_jobs % cores if num_jobs < _FEW_ROUNDS * cores else 0
+    return [cores // count + (index < cores % count) for index in range(count)]
 
 
 class Processes:
     """Processes that last for the whole batch. Each has its own executor, so that a crash costs only its own job."""
 
     def __init__(self, cores: int, num_jobs: int) -> None:
-        count = min(cores, num_jobs)
-        self._idle = [_Worker(cores // count + (index < cores % count)) for index in range(count)]
-        self._busy: dict[Future[Outcome], _Worker] = {}
+        self._free_cores, self._shares = cores, first_shares(cores, num_jobs)
+        self._idle: list[ProcessPoolExecutor] = []
+        self._busy: dict[Future[Outcome], tuple[ProcessPoolExecutor, int]] = {}
 
     def capacity(self) -> int:
-        return len(self._idle) + len(self._busy)
+        return len(self._busy) + (len(self._shares) or self._free_cores)
 
     def submit(self, job: Job) -> Future[Outcome]:
-        future = self._idle[-1].submit(job)
-        self._busy[future] = self._idle.pop()
+        threads = self._shares.pop(0) if self._shares else 1
+        executor = self._idle.pop() if self._idle else _new_executor()
+        future: Future[Outcome]
+        try:
+            future = executor.submit(solve_job, job.input.path, job.recipe, threads)
+        except BrokenProcessPool:
+            executor = _new_executor()
+            future = executor.submit(solve_job, job.input.path, job.recipe, threads)
+        self._busy[future] = executor, threads
+        self._free_cores -= threads
         return future
 
     def outcome(self, future: Future[Outcome]) -> Outcome | BaseException:
-        self._idle.append(self._busy.pop(future))
+        executor, threads = self._busy.pop(future)
+        self._idle.append(executor)
+        self._free_cores += threads
         if isinstance(future.exception(), BrokenProcessPool):
             return InputError("its process was killed or crashed. If memory ran out, lower --jobs")
         return future.exception() or future.result()
 
     def close(self) -> None:
-        for worker in (*self._idle, *self._busy.values()):
-            worker.executor.shutdown(kill_workers=True)
-
-
-class _Worker:
-    def __init__(self, threads: int) -> None:
-        self._threads, self.executor = threads, _new_executor()
-
-    def submit(self, job: Job) -> Future[Outcome]:
-        task = (solve_job, job.input.path, job.recipe, self._threads)
-        try:
-            future: Future[Outcome] = self.executor.submit(*task)
-        except BrokenProcessPool:
-            self.executor = _new_executor()
-            future = self.executor.submit(*task)
-        return future
+        for executor in (*self._idle, *(executor for executor, _ in self._busy.values())):
+            executor.shutdown(kill_workers=True)
 
 
 def _new_executor() -> ProcessPoolExecutor:
