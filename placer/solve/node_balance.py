@@ -32,8 +32,9 @@ class NodeBalance:
         self._layer, prices = layer, layer.prices
         num_batches, batch, top_k = layer.batches.experts.shape
         tokens = layer.batches.experts[:, : -(-_PRICED_TOKENS // num_batches)].reshape(-1, top_k)
-        self._chose = np.zeros((len(tokens), prices.num_experts), np.float32)  # [tokens, experts]
-        np.put_along_axis(self._chose, tokens, 1, axis=1)
+        chose = np.zeros((len(tokens), prices.num_experts + 1), np.float32)  # The last column takes dropped choices.
+        np.put_along_axis(chose, tokens, 1, axis=1)
+        self._chose = chose[:, :-1].copy()  # [tokens, experts]
         self._line = _line_up(self._chose)
         # Under even traffic, a message crosses the busiest link about once in twice the bisection's width.
         bisection = prices.num_nodes if prices.network.has_switches else 4 * min(prices.network.shape)

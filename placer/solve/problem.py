@@ -14,7 +14,7 @@ from ..cost.prices import Prices
 from ..cost.timing import Timer
 from .assignment import Assignment
 from .memory import relieve
-from .search.links import BATCHES
+from .search.bit_counts import BATCHES
 from .search.searcher import Searcher
 
 _SEARCH_TOKENS, _CHECK_TOKENS = 1 << 19, 1 << 15
@@ -77,8 +77,8 @@ class Problem:
         self.layers, self.prices, self.options = tuple(layers), prices, options
         self._budgets = dict(zip(layers, budgets, strict=True))
         rng = np.random.default_rng([options.seed, 0])
-        pages = max(np.clip(_SEARCH_TOKENS // options.batch // BATCHES, 1, 16), -(-len(workloads) // BATCHES))
-        self._search = self._draw(workloads, int(pages) * BATCHES, rng)
+        count = max(min(_SEARCH_TOKENS // options.batch, 1024), 64, len(workloads))
+        self._search = self._draw(workloads, -(-count // BATCHES) * BATCHES, rng)
         self._check = self.draw_to_choose(workloads, rng)
 
     def _draw(self, workloads: Sequence[Workload], count: int, rng: np.random.Generator) -> Draw:

@@ -27,7 +27,7 @@ def p_norm(loads, squarings):
     routing=st.sampled_from(["row-first", "column-first"]),
     cuts=st.tuples(st.integers(1, 2), st.integers(1, 2)) | st.none(),
     top_k=st.integers(1, 5),
-    batch=st.sampled_from([1, 20, 70]),
+    batch=st.sampled_from([1, 20, 70, 256]),
     seed=st.integers(0, 99),
 )
 def test_incremental_cost_equals_a_full_evaluation(

@@ -1,20 +1,15 @@
 """Link loads of a fixed number of batches, kept up to date as holders and leaders change."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
-from numba.extending import intrinsic
 
-from ...core.arrays import Ints
-from ...core.compiled import int32, step, uint64
+from ...core.arrays import Floats, Ints
+from ...core.compiled import step
+from .bit_counts import BATCHES, MOST_BYTES, add_differing
 from .changes import Changes, forget, no_changes, note
 from .lanes import Terms
 from .peak import Peak, open_row
-
-# Token sets are arrays of words: word `w * BATCHES + b` has a bit for tokens 32w to 32w + 31 of
-# batch b. A fixed count lets the compiler unroll the loops over batches.
-BATCHES = 64
 
 
 class TokenSets(NamedTuple):
@@ -27,32 +22,22 @@ class TokenSets(NamedTuple):
     # [sender sets, binary digits, words]: how many of each token's experts the set holds.
     tally: Ints
     carry: Ints  # [words], scratch space
+    departed: Floats  # [BATCHES], scratch space
 
 
 def empty_token_sets(terms: Terms, num_experts: int, top_k: int, num_words: int) -> TokenSets:
     num_sets = len(terms.first_term) - 1
-    current, counted = np.zeros((2, num_sets, num_words), np.uint32)
+    current, counted = np.zeros((2, num_sets, num_words), np.uint8)
     holders = np.zeros((terms.num_sender_sets, num_experts), np.int16)
-    tally = np.zeros((terms.num_sender_sets, top_k.bit_length(), num_words), np.uint32)
-    return TokenSets(current, counted, no_changes(num_sets), holders, tally, np.zeros(num_words, np.uint32))
-
-
-def _emit_count_common(context: Any, left: Any, right: Any) -> Any:
-    """The number of bits that two words share, by the processor's own instruction."""
-
-    def generate(context: Any, builder: Any, signature: Any, words: Any) -> Any:
-        return builder.ctpop(builder.and_(*words))
-
-    return left(left, right), generate
-
-
-_count_common = cast(Callable[[Any, Any], int], intrinsic(_emit_count_common))
+    tally = np.zeros((terms.num_sender_sets, top_k.bit_length(), num_words), np.uint8)
+    carry, departed = np.zeros(num_words, np.uint8), np.zeros(BATCHES, np.float32)
+    return TokenSets(current, counted, no_changes(num_sets), holders, tally, carry, departed)
 
 
 @step
 def change_holder(sets: TokenSets, terms: Terms, region: int, expert: int, tokens: Ints, sign: int) -> None:
     """Let a region start (`sign` 1) or stop (-1) holding an expert, which `tokens` [words] chose."""
-    borrow = np.uint32(0 if sign > 0 else 0xFFFFFFFF)
+    borrow = np.uint8(0 if sign > 0 else 0xFF)
     carry = sets.carry
     for membership in range(terms.first_membership[region], terms.first_membership[region + 1]):
         which = terms.member_of[membership]
@@ -91,26 +76,34 @@ def _catch_up(sets: TokenSets, which: int) -> None:
 
 
 @step
+def _recount_part(sets: TokenSets, terms: Terms, links: Peak, which: int, first: int) -> None:
+    last = min(first + MOST_BYTES, sets.current.shape[1])
+    new, old, flipped = sets.current[which, first:last], sets.counted[which, first:last], sets.carry[first:last]
+    any_flipped = np.uint8(0)
+    for word in range(len(new)):
+        flipped[word] = new[word] ^ old[word]
+        any_flipped = max(any_flipped, flipped[word])
+    if not any_flipped:
+        return
+    # One count for each term suffices: the flipped tokens on which `old` and the other set differ are those that
+    # the term gains, and those that left this set but are no loss to the term.
+    departed = sets.departed
+    for batch in range(BATCHES):
+        departed[batch] = 0
+    add_differing(departed, departed, flipped, new, flipped, 1.0)
+    for term in range(terms.first_term[which], terms.first_term[which + 1]):
+        open_row(links, terms.link[term])
+        other = sets.counted[terms.other_set[term], first:last]
+        add_differing(links.trial[terms.link[term]], departed, flipped, old, other, terms.weight[term])
+
+
+@step
 def recount(sets: TokenSets, terms: Terms, links: Peak) -> None:
     """Bring the trial link loads up to date with the changed sets."""
     for index in range(sets.changes.size[0]):
         which = sets.changes.items[index]
-        new, old = sets.current[which], sets.counted[which]
-        difference = np.uint32(0)
-        for word in range(len(new)):
-            difference |= new[word] ^ old[word]
-        if difference == 0:
-            continue
-        for term in range(terms.first_term[which], terms.first_term[which + 1]):
-            open_row(links, terms.link[term])
-            loads, weight = links.trial[terms.link[term]], terms.weight[term]
-            other = sets.counted[terms.other_set[term]]
-            for page in range(len(new) // BATCHES):
-                for batch in range(BATCHES):
-                    word = uint64(page * BATCHES + batch)
-                    gained = int32(_count_common(new[word], other[word]))
-                    lost = int32(_count_common(old[word], other[word]))
-                    loads[batch] += weight * np.float32(int32(gained - lost))
+        for first in range(0, sets.current.shape[1], MOST_BYTES):
+            _recount_part(sets, terms, links, which, first)
         _catch_up(sets, which)
 
 

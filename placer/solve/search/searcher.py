@@ -16,8 +16,9 @@ from ..assignment import Assignment
 from ..effort import Deadline
 from ..regions import Regions
 from .anneal import Sample, anneal
+from .bit_counts import BATCHES
 from .lanes import Terms, build_terms
-from .links import BATCHES, empty_token_sets
+from .links import empty_token_sets
 from .moves import MOVE_LEADER, Board, empty_move
 from .peak import empty_peak
 
@@ -140,7 +141,7 @@ def _terms(network: Network, reduction: Reduction, regions_key: bytes) -> Terms:
 def _token_sets(owners: Ints, num_owners: int) -> Ints:
     """From `owners` [batches, batch, any], each owner's tokens in pages of batches: [pages, owners, words]."""
     num_batches, batch, _ = owners.shape
-    bits = np.zeros((num_batches // BATCHES, num_owners, -(-batch // 32) * BATCHES), np.uint32)
+    bits = np.zeros((num_batches // BATCHES, num_owners, -(-batch // 8) * BATCHES), np.uint8)
     _set_bits(np.ascontiguousarray(owners, np.int16), bits)
     return bits
 
@@ -149,6 +150,8 @@ def _token_sets(owners: Ints, num_owners: int) -> Ints:
 def _set_bits(owners: Ints, bits: Ints) -> None:
     for batch in range(owners.shape[0]):
         for token in range(owners.shape[1]):
-            word = token // 32 * BATCHES + batch % BATCHES
+            word = token // 8 * BATCHES + batch % BATCHES
             for rank in range(owners.shape[2]):
-                bits[batch // BATCHES, owners[batch, token, rank], word] |= 1 << token % 32
+                owner = owners[batch, token, rank]
+                if owner >= 0:  # Not a dropped choice.
+                    bits[batch // BATCHES, owner, word] |= 1 << token % 8
