@@ -14,7 +14,9 @@ from .limits import MAX_EXPERTS, MAX_LAYERS
 from .model import Model
 
 MAX_COUNT = 10**12  # Far above real use, and low enough that sums stay within 64 bits.
+ASSUMED_TOP_K = 8  # Without a model to say.
 _SPIKE = 2.5
+_SPIKE_SHARE, _SPIKE_LAYERS = 0.9, 8
 _FACTOR_STEPS = 64
 _DISTINCT_COUNTS = 8  # So many share a factor by chance less than once in a hundred times.
 
@@ -78,15 +80,7 @@ class Loads:
 
     def warnings(self) -> list[str]:
         """Signs that the server counted more than real tokens."""
-        found = []
-        if len(spikes := self._spikes()):
-            listed = ", ".join(map(str, spikes[:5])) + f" and {len(spikes) - 5} more" * (len(spikes) > 5)
-            early = spikes[-1] < self.num_steps / 4
-            found.append(
-                f"Padding or warm-up may have been counted, in step{'s' * (len(spikes) > 1)} {listed}: "
-                "the hottest experts have far more tokens than usual. "
-                + (f"To leave that out, solve with --skip-steps {spikes[-1] + 1}." if early else "Check the recording.")
-            )
+        found = [warning] if (warning := self.warm_up_warning()) else []
         factor = int(np.gcd.reduce(self.counts[:: -(-self.num_steps // _FACTOR_STEPS)], axis=None))
         if factor > 1 and len(np.unique(self.counts[-1])) >= _DISTINCT_COUNTS:
             found.append(
@@ -95,12 +89,31 @@ class Loads:
             )
         return found
 
+    def warm_up_warning(self, skip_steps: int = 0) -> str | None:
+        spikes = self._spikes()
+        if not len(spikes := spikes[spikes >= skip_steps]):
+            return None
+        listed = ", ".join(map(str, spikes[:5])) + f" and {len(spikes) - 5} more" * (len(spikes) > 5)
+        where = "the totals" if self.num_steps == 1 else f"step{'s' * (len(spikes) > 1)} {listed}"
+        early = spikes[-1] + 1 <= self.num_steps / 4
+        return (
+            f"Padding or warm-up may have been counted, in {where}: the hottest experts have far more tokens than "
+            "usual. "
+            + (f"To leave that out, solve with --skip-steps {spikes[-1] + 1}." if early else "Check the recording.")
+        )
+
     def _spikes(self) -> Ints:
         """Steps in which most of the tokens chose alike, as dummy tokens do, or that outweigh all the others."""
         sizes = self.counts.sum(axis=(1, 2))
         hottest = self.counts.max(axis=2).sum(axis=1) / sizes
         # A small step is uneven by chance.
         alike = (hottest > _SPIKE * np.median(hottest)) & (sizes >= np.median(sizes))
+        # Where most steps are padding, there is no usual share to compare with.
+        top_k = self.model.top_k if self.model else ASSUMED_TOP_K
+        if self.num_experts >= 4 * top_k:
+            some = self.counts[:, :: -(-len(self.layers) // _SPIKE_LAYERS)]
+            top, totals = np.partition(some, -top_k, axis=2)[..., -top_k:].sum(axis=2), some.sum(axis=2)
+            alike |= (totals.max(axis=1) >= 16 * top_k) & (top >= _SPIKE_SHARE * totals).all(axis=1)
         return np.flatnonzero(alike | ((2 * sizes > sizes.sum()) & (sizes > 10 * np.median(sizes))))
 
     def digest(self) -> str:

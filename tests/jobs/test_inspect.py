@@ -79,6 +79,11 @@ def test_warm_up_steps_are_pointed_out():
     assert "--skip-steps 2." in warning
 
 
+def test_totals_of_padding_are_pointed_out():
+    (warning,) = summary_of(Loads(np.where(np.arange(32) < 8, 500, 1)[None, None])).warnings
+    assert "counted, in the totals" in warning
+
+
 def test_tokens_counted_by_every_rank_are_pointed_out():
     (warning,) = summary_of(Loads(8 * steady_steps())).warnings
     assert "multiple of 8" in warning

@@ -114,7 +114,7 @@ def test_totals_come_with_an_estimate_that_grows_as_batches_shrink():
 def test_warm_up_steps_are_pointed_out_and_can_be_skipped():
     counts = skewed(0, steps=30).counts.copy()
     counts[:2] = np.where(np.arange(32) < 8, 500, 0)
-    assert "The last is step 1: see --skip-steps" in solve(Loads(counts), 8, 40).evaluation.notes[0]
+    assert "solve with --skip-steps 2." in solve(Loads(counts), 8, 40).evaluation.notes[0]
     skipped = solve(Loads(counts), 8, 40, skip_steps=2).evaluation
     assert (skipped.notes, skipped.workloads[0].total) == ([], 28)
 

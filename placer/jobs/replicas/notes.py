@@ -4,14 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...core.arrays import Bools
-from ...core.loads import Loads
 from ...cost.replicas.demand import Demand, StepDemand, TotalDemand
 from .results import Evidence
 from .workloads import Parts
 
 _DRIFT_LAYERS = 8
-_SPIKE_SHARE = 0.9
 
 
 def evidence(parts: Parts, layers: Sequence[int]) -> Evidence:
@@ -38,13 +35,8 @@ def input_notes(parts: Sequence[Parts], timed: bool, batch_given: bool) -> list[
         if not isinstance(demand, StepDemand | TotalDemand):
             continue
         steps = demand.members
-        if len(spikes := steps[_spikes(demand.loads, demand.top_k)[steps]]):
-            where = "its totals" if demand.unit == "totals" else f"{len(spikes):,} of its steps"
-            advice = f" The last is step {spikes[-1]}: see --skip-steps." if demand.unit == "steps" else ""
-            notes.append(
-                f"{each.name}: in {where}, {demand.top_k} experts take nearly every token, as they do for padding "
-                f"or warm-up.{advice}"
-            )
+        if warning := demand.loads.warm_up_warning(int(steps[0])):
+            notes.append(f"{each.name}: {warning}")
         if demand.unit == "steps" and batch_given:
             notes.append(f"{each.name}: its steps are used as recorded, whatever --batch.")
         if demand.unit == "steps" and timed:
@@ -56,11 +48,3 @@ def input_notes(parts: Sequence[Parts], timed: bool, batch_given: bool) -> list[
     if timed and not all(each.whole.knows_tokens for each in parts):
         notes.append("Co-activation is unknown for loads: traffic assumes independent choices.")
     return notes
-
-
-def _spikes(loads: Loads, top_k: int) -> Bools:
-    """Whether each step sends almost all of many tokens to the same experts, in every layer sampled, [steps]."""
-    counts = loads.counts[:, :: -(-len(loads.layers) // _DRIFT_LAYERS)]
-    hottest, sizes = np.partition(counts, -top_k, axis=2)[..., -top_k:].sum(axis=2), counts.sum(axis=2)
-    many = (sizes.max(axis=1) >= 16 * top_k) & (loads.num_experts >= 4 * top_k)
-    return np.asarray(many & (hottest >= _SPIKE_SHARE * sizes).all(axis=1))

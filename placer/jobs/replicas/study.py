@@ -10,7 +10,7 @@ from ...core.arrays import Floats, Ints
 from ...core.choices import Basis, Dispatch, Runtime
 from ...core.cluster import Cluster
 from ...core.errors import InputError
-from ...core.loads import Loads
+from ...core.loads import ASSUMED_TOP_K, Loads
 from ...core.model import Model
 from ...core.parallel import Workers
 from ...core.replicas import DISPATCH_OF, ReplicaOptions, Score, count_duplicates, default_layout
@@ -26,7 +26,7 @@ from .capacity import capacity_report
 from .notes import evidence, input_notes
 from .results import Gain, ReplicaEvaluation, ReplicaRow, Verdict
 from .setting import settled
-from .workloads import ASSUMED_TOP_K, Use, batched, divide, implied_model
+from .workloads import Use, batched, divide, implied_model
 
 Placement = Mapping[int, Ints]
 

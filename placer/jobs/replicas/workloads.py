@@ -9,7 +9,7 @@ import numpy as np
 from ...core.arrays import Ints
 from ...core.choices import Basis
 from ...core.errors import InputError
-from ...core.loads import Loads
+from ...core.loads import ASSUMED_TOP_K, Loads
 from ...core.model import Model
 from ...core.replicas import ReplicaOptions
 from ...core.trace import Trace
@@ -20,7 +20,6 @@ from ...cost.split import Split
 # How a workload stands to the plan: split as for a solve, never seen by it, or seen in some other division.
 Use = Literal["split", "unseen", "seen"]
 
-ASSUMED_TOP_K = 8
 _WINDOWS = 20
 _VALIDATION_WINDOWS, _TEST_WINDOWS = (3, 10, 16), (6, 13, 19)
 
