@@ -68,7 +68,6 @@ def command(
 
 
 def _check(plan_path: Path, inputs: tuple[Path, ...], given: dict[str, Any]) -> Any:
-    from placer.jobs.check.gate import check
     from placer.jobs.inputs import find_model, load_workloads
     from placer.jobs.replicas.setting import read_any_plan
 
@@ -91,4 +90,4 @@ def _check(plan_path: Path, inputs: tuple[Path, ...], given: dict[str, Any]) -> 
         setting = (model, options.hardware_from(given, plan.hardware), options.options_from(given, plan.options))
     named = {name: given[name] for name in ("baseline", "resolve", "max_regression", "ranks", "jobs")}
     with progress_bar() as show:
-        return check(plan, traces, *setting, **named, on_progress=show)
+        return placer.check(plan, traces, *setting, **named, on_progress=show)

@@ -93,7 +93,7 @@ def _weights(observations: Sequence[Observation]) -> Floats:
 def _target(seen: Observation, stored: Stored | None) -> tuple[Floats, list[tuple[Floats, int]]]:
     """What the plan should take on this input, and the input's own variances with their degrees of freedom."""
     reading, survey = seen.reading, seen.survey
-    sampling = [(survey.variance + reading.variance, survey.degrees)]
+    sampling: list[tuple[Floats, int]] = [(survey.variance + reading.variance, survey.degrees)]
     if stored is None or seen.blend is None:
         return reading.rival, sampling
     if seen.own:

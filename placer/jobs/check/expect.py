@@ -11,6 +11,7 @@ from .probe import Probe, Survey
 from .record import gains_at
 
 _LEAST_PART = 0.05
+_MOST_TIMES_ASSUMED = 4
 
 
 @dataclass(frozen=True)
@@ -71,10 +72,13 @@ class Stored:
     ) -> tuple[Floats, Floats]:
         noise, curve = self.noise(workload), workload.curve
         if not (curve and curve[-1].distance and noise.any()):
-            return self.gains(workload), probe.blur(noise + survey.share_noise, batches)
+            # The noise of totals is only assumed. It is taken to be all of their difference, as far as that is likely.
+            noise, apart = noise + survey.share_noise, ((survey.whole.shares - self.shares(workload)) ** 2).sum()
+            scale = min(apart / max(noise.sum(), 1e-300), _MOST_TIMES_ASSUMED)
+            return self.gains(workload), probe.blur(scale * noise, batches)
         # Two samples are as far apart as their variances add up to.
         distance = float(1 + survey.share_noise.sum() / noise.sum())
-        # Past the curve's end, unevenness is taken to grow as a standard deviation does.
+        # Past the curve's end, the fall grows as a variance does at first, and later as its root. This lies between.
         fall = np.minimum(np.divide(curve[-1].gains, curve[0].gains)[self.rows], 1)
-        beyond = max(np.sqrt(distance / curve[-1].distance) - 1, 0)
+        beyond = max((distance / curve[-1].distance) ** 0.75 - 1, 0)
         return gains_at(curve, distance)[self.rows], 1 / (1 + (1 / fall - 1) * beyond)

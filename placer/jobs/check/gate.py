@@ -76,7 +76,7 @@ def check(
     known = [source.sha256 for source in plan.inputs]
     owns = [known.index(digest) if (digest := each.digest()) in known else None for each in workloads]
     with workers.one_thread_each():
-        observations = []
+        observations: list[Observation] = []
         for probe, own in zip(trial.probes(), owns, strict=True):
             workers.report("Scoring", len(observations), len(owns))
             repeat = against == "stored-gain" and own is not None and trial.same_batches

@@ -13,7 +13,7 @@ from ...core.arrays import Floats, Ints
 from ...core.trace import Trace
 
 PIECES = 16
-PASSAGE_TOKENS = 256
+_PASSAGE_TOKENS = 256
 _FEWEST_PIECES = 4
 _COUNTED_TOKENS = 1 << 14  # In one pool. More would cost time, and tell a batch nothing new.
 
@@ -63,8 +63,8 @@ def cut_tokens(tokens: Ints, sequence_ids: Ints | None) -> tuple[list[Ints], flo
             piece = (2 * ends - sizes[order]) * PIECES // (2 * len(tokens))
             in_order = tokens[np.argsort(np.argsort(order)[sequence], kind="stable")]
             return np.split(in_order, ends[np.flatnonzero(np.diff(piece))]), 1.0
-    count = min(max(len(tokens) // PASSAGE_TOKENS, _FEWEST_PIECES), PIECES, len(tokens))
-    return np.array_split(tokens, count), max(PASSAGE_TOKENS * count / len(tokens), 1.0)
+    count = min(max(len(tokens) // _PASSAGE_TOKENS, _FEWEST_PIECES), PIECES, len(tokens))
+    return np.array_split(tokens, count), max(_PASSAGE_TOKENS * count / len(tokens), 1.0)
 
 
 def variance_of_mean(values: Floats, sizes: Floats | Ints) -> Floats:

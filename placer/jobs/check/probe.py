@@ -16,8 +16,8 @@ from ...core.evidence import Unit
 from .pools import PIECES, Pool, variance_of_mean
 
 # Totals do not show how alike a sequence's tokens are. In the real traces of docs/check.md, shares vary as if every
-# 4 to 16 tokens chose as one.
-ALIKE_TOKENS = 16
+# 1 to 12 tokens chose as one.
+_ALIKE_TOKENS = 4
 _TINY = 1e-12
 
 
@@ -108,7 +108,7 @@ class Probe(ABC):
             variance = alike * np.maximum(seen - drawing, 0)
             share_noise = variance_of_mean(np.array([each.shares for each in pieces]), sizes).sum(axis=1) * alike
         if self.counted_choices is not None:
-            noise = ALIKE_TOKENS * (self.counted_choices > 0) / np.maximum(self.counted_choices, 1)
+            noise = _ALIKE_TOKENS * (self.counted_choices > 0) / np.maximum(self.counted_choices, 1)
             variance += reading.batch_variance * self.batch_choices * np.append(noise, noise.max())
             share_noise += noise
             degrees = degrees or PIECES - 1

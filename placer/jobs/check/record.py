@@ -14,10 +14,10 @@ from ..replicas import study as replicas
 from ..replicas.results import ReplicaEvaluation, ReplicaRow
 from ..study import Evaluation, Placement, Study
 from . import replica_probe, shard_probe
-from .pools import PASSAGE_TOKENS, Pool
+from .pools import Pool
 from .probe import Probe, Reading, Survey
 
-_THINNING = 4
+_THINNING, _FEWEST_TOKENS = 4, 64
 
 
 def shard_evidence(
@@ -47,14 +47,15 @@ def replica_evidence(
     placements = (placement, replica_probe.reference(study, study.options.runtime))
     probes = replica_probe.replica_probes(study, placements, workers)
     return Evidence(
-        cost_model=COST_MODEL, reference="default", objective="us" if study.cluster else "balance",
+        cost_model=COST_MODEL, reference="default" if study.cluster else "tp",
+        objective="us" if study.cluster else "balance",
         stages=(stage(start), stage(evaluation.plan)) if study.options.strategy == "placer" else (),
         layers=tuple(study.layers), workloads=_record_all(probes, workers),
     )  # fmt: skip
 
 
 def _record_all(probes: Sequence[Probe], workers: Workers) -> tuple[WorkloadEvidence, ...]:
-    records = []
+    records: list[WorkloadEvidence] = []
     for probe in probes:
         workers.report("Evidence", len(records), len(probes))
         records.append(_record(probe, probe.batches(len(probes))))
@@ -107,14 +108,14 @@ def _curve(probe: Probe, reading: Reading, survey: Survey, batches: int) -> tupl
 
 
 def _ladder(probe: Probe, pieces: Sequence[Pool]) -> list[list[Pool]]:
-    """The whole, halves, quarters and so on, and parts of pieces down to about a passage."""
+    """The whole, halves, quarters and so on, and parts of pieces down to a short sequence."""
     ladder = [
         [Pool.joined(pieces[len(pieces) * part // parts : len(pieces) * (part + 1) // parts]) for part in range(parts)]
         for parts in (1, 2, 4, 8)
         if 2 * parts <= max(len(pieces), 2)
     ]
     size = sum(len(each.members) for each in pieces) // len(pieces)
-    while (size := size // _THINNING) >= PASSAGE_TOKENS:
+    while (size := size // _THINNING) >= _FEWEST_TOKENS:
         ladder.append([probe.pool(each.members[:size]) for each in pieces])
     return ladder
 

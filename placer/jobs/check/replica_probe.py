@@ -20,8 +20,14 @@ _STEPS = 512  # In one reading, where their tokens are only counted.
 _COUNTED_STEPS = 256
 
 
-def reference(study: ReplicaStudy, runtime: Runtime | None) -> Placement:
-    """What the runtime loads without a placement."""
+def reference(study: ReplicaStudy, runtime: Runtime | None) -> Placement | None:
+    """On a cluster, what the runtime loads without a placement. Else None, for TP, whose balance is always 1.
+
+    The default layout's balance swings with the load of whichever experts it happens to put together. That noise
+    would hide a loss, and so would drift that hurts it as much as the plan.
+    """
+    if not study.cluster:
+        return None
     fleet = study.problem.fleet
     layout = default_layout(study.problem.num_experts, fleet.num_ranks, fleet.num_slots, runtime)
     return dict.fromkeys(study.layers, layout)
@@ -31,7 +37,7 @@ def reference(study: ReplicaStudy, runtime: Runtime | None) -> Placement:
 class _ReplicaProbe(Probe):
     study: ReplicaStudy
     demand: Demand
-    placements: tuple[Placement, Placement]
+    placements: tuple[Placement, Placement | None]
     workers: Workers
 
     def batches(self, num_workloads: int) -> int:
@@ -59,9 +65,10 @@ class _ReplicaProbe(Probe):
         exam = replace(self.study.validation, samples=samples, shares=np.full(len(samples), 1 / len(samples)))
         plan, rival = self.placements
         # A rule of its own gives the rival a fleet of its own, which may have other slots.
-        entries = {"plan": Entry(plan), "rival": Entry(rival, self.study.options.dispatch)}
+        entries = {"plan": Entry(plan)} | ({"rival": Entry(rival, self.study.options.dispatch)} if rival else {})
         marks = self.study.measure(entries, self.workers, exam)
-        times, busy = np.array([each.objective for each in marks.values()]), marks["plan"].weights > 0
+        busy = marks["plan"].weights > 0
+        times = np.array([marks["plan"].objective, marks["rival"].objective if rival else np.ones(busy.shape)])
         results = []
         for index in range(len(samples)):
             mine, counted = times[..., exam.workload == index], busy[:, exam.workload == index]
@@ -116,7 +123,9 @@ class _TotalProbe(_ReplicaProbe):
         return (Reading.of(np.concatenate(rough, axis=2)).gain / Reading.of(sharp).gain)[:-1]
 
 
-def replica_probes(study: ReplicaStudy, placements: tuple[Placement, Placement], workers: Workers) -> list[Probe]:
+def replica_probes(
+    study: ReplicaStudy, placements: tuple[Placement, Placement | None], workers: Workers
+) -> list[Probe]:
     probes: list[Probe] = []
     batch = study.options.batch or DEFAULT_BATCH
     for parts, weight in zip(study.parts, study.problem.shares, strict=True):

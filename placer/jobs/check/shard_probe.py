@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -52,7 +53,8 @@ class ShardProbe(Probe):
     def times(self, pools: Sequence[Ints], counts: Sequence[int], rng: np.random.Generator) -> list[Floats]:
         draws = [self._draw(pool, count, rng) for pool, count in zip(pools, counts, strict=True)]
         fields = ("workload", "tokens", "homes", "picks", "weights")
-        draw = replace(draws[0], **{name: np.concatenate([getattr(each, name) for each in draws]) for name in fields})
+        joined: dict[str, Any] = {name: np.concatenate([getattr(each, name) for each in draws]) for name in fields}
+        draw = replace(draws[0], **joined)
         return np.split(self._time(draw, self.study.prices.is_tiny), np.cumsum(counts)[:-1], axis=2)
 
     def read(self, batches: int) -> Reading:

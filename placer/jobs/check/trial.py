@@ -130,7 +130,7 @@ def replica_trial(
     return Trial(
         objective="us" if study.cluster else "balance", layers=study.layers,
         names=dict(zip(sorted(read.layers), sorted(numbers), strict=True)),
-        num_experts=read.num_experts, reference_label="Default layout",
+        num_experts=read.num_experts, reference_label="Default layout" if study.cluster else "TP (perfect balance)",
         same_batches=study.options.seed == plan.options.seed and own_steps, changed=changed,
         problems=[f"Layer {layer} splits a routing group over servers, despite --keep-groups." for layer in broken[:1]],
         probes=probes,
@@ -171,7 +171,7 @@ def _changes(old: msgspec.Struct, new: msgspec.Struct) -> list[str]:
 
 def _model_changes(old: Model | None, new: Model | None, workloads: Sequence[Trace | Loads]) -> list[str]:
     def sizes(model: Model | None) -> tuple[float, ...] | None:
-        return model and (model.hidden, model.width, model.top_k, model.expert_bytes)
+        return (model.hidden, model.width, model.top_k, model.expert_bytes) if model else None
 
     return [] if sizes(old or find_model(None, workloads)) == sizes(new) else ["model"]
 
