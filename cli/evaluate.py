@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 _POLICIES = ("prebroadcast", "migrate", "gating")
 
 
-def _parse_prebroadcast(text: str) -> Literal["auto"] | int:
+def parse_prebroadcast(text: str) -> Literal["auto"] | int:
     if text.lower() == "auto":
         return "auto"
     if not text.isdecimal():
@@ -29,7 +29,7 @@ def _parse_prebroadcast(text: str) -> Literal["auto"] | int:
 @options.setting
 @click.option(
     "--prebroadcast",
-    type=_parse_prebroadcast,
+    type=parse_prebroadcast,
     metavar="auto|N",
     help="Shards: copy predicted hot experts to every node, N of them or as many as time and memory allow.",
 )

@@ -62,14 +62,16 @@ def _print_broadcasts(out: Console, broadcasts: Broadcasts, plan: Row) -> None:
     room = "" if broadcasts.room is None else f"\n  Memory has room for {counted(broadcasts.room, 'expert')} a layer."
     out.print(
         f"Pre-broadcast sends {broadcasts.sent:.2f} experts a layer, and node balance uses {broadcasts.used:.2f}.\n"
-        f"  One takes {microseconds(broadcasts.one_expert_us, plan)} us to send. "
-        f"The layer before leaves the links idle for {microseconds(broadcasts.window_us, plan)} us.{room}"
+        f"  One takes {microseconds(broadcasts.one_expert_us, plan)} us to send, "
+        f"and the links are idle for {microseconds(broadcasts.window_us, plan)} us.{room}"
     )
+    if broadcasts.window_us < broadcasts.one_expert_us:
+        out.print("  They idle longer with a larger --batch, or with attention's --context.")
     for each in broadcasts.predictions:
+        out.print(f"  {each.workload}:", soft_wrap=True)
         out.print(
-            f"  {each.workload}: {each.accuracy:.1%} of choices predicted by {_PREDICTORS[each.predictor]} "
-            f"({each.blind_accuracy:.1%} by popularity)",
-            soft_wrap=True,
+            f"    {each.accuracy:.1%} of choices foreseen by {_PREDICTORS[each.predictor]}; "
+            f"{each.blind_accuracy:.1%} by popularity."
         )
 
 

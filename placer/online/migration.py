@@ -49,7 +49,7 @@ class _Proposal:
 def migrate(batches: Batches, shards: Shards, room: Floats, prices: Prices, transfers: Transfers) -> Migration:
     """Follow `batches` in order. A node may grow by `room` [nodes] whole experts, which may be infinite."""
     expert_us = prices.expert_us(batches.counts(prices.num_experts))
-    start = columns = shards.columns(prices.num_nodes).astype(np.int64)
+    start = columns = shards.columns(prices.num_nodes)
     limit = start.sum(axis=0) + np.floor(room * prices.width)
     transfer_us, fullest = np.zeros(len(expert_us)), start.sum(axis=0)
     firsts, placements, moves, moved = [0], [shards], 0, 0

@@ -17,7 +17,7 @@ from ...core.replicas import ReplicaPlan
 from ...core.trace import Trace
 from ...cost.batches import Draw
 from ...cost.end_to_end import Machine, rest_of_step
-from ...online.gating import require_scores
+from ...online.gating import require_gateable, require_scores
 from ...online.migration import REVIEW_STEPS, Migration, migrate
 from ...online.prediction import Forecast, Predictor
 from ...online.replay import replay
@@ -63,15 +63,15 @@ def evaluate_policies(
     layers, num_nodes = study.problem.layers, study.prices.num_nodes
     still = {layer: Migration.none(plan.layers[layer], len(draw.tokens), num_nodes) for layer in layers}
     with workers.one_thread_each():
-        forecasts = _forecasts(tokens, runner, workers) if policies.prebroadcast is not None else {}
+        forecasts = _forecasts(tokens, runner, workers) if policies.prebroadcast else {}
         moving = _migrations(plan, runner, to_migrate, workers) if policies.migrate else still
         growth = np.mean([each.growth for each in moving.values()], axis=0) * len(study.model.moe_layers)
 
         def mix(some: Policies) -> Mix:
             room = (free.less(growth) if some.migrate else free).copies
-            most = min(study.model.num_experts, room if room is not None else study.model.num_experts)
-            most = most if some.prebroadcast == "auto" else int(some.prebroadcast or 0)
-            return Mix(some, moving if some.migrate else still, {} if some.prebroadcast is None else forecasts, most)
+            wanted = some.prebroadcast if isinstance(some.prebroadcast, int) else study.model.num_experts
+            most = wanted if room is None else min(wanted, room)
+            return Mix(some, moving if some.migrate else still, forecasts if some.prebroadcast else {}, most)
 
         mixes = {name: mix(some) for name, some in _variants(policies).items()}
         outcomes = dict(zip(mixes, workers.map(runner.run, list(mixes.values()), "Policies"), strict=True))
@@ -93,6 +93,7 @@ def _check(policies: Policies, loaded: Sequence[Trace | Loads], study: Study) ->
         raise InputError("no policy is on. Ask for pre-broadcast, migration or gating")
     if policies.gating:
         require_scores(study.test.traces)
+        require_gateable(study.model, study.options, policies.gating)
     if study.options.capacity_factor is not None:
         raise InputError("run-time policies serve every token, so they cannot be combined with --capacity-factor")
     if isinstance(policies.prebroadcast, int) and policies.prebroadcast > study.model.num_experts:

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 
 import numpy as np
-from msgspec.structs import astuple
 
 from ...core.arrays import Floats
 from ...core.policies import Policies
@@ -34,10 +33,7 @@ def _row(name: str, outcome: Outcome, static_us: Floats, runner: Runner) -> Poli
 
     speedup, fidelity = mean(static_us) / mean(total_us), None
     if outcome.fidelities:
-        parts, weights = zip(*outcome.fidelities, strict=True)
-        # Averaged as losses, so that a routing without any stays exactly 1.
-        losses = np.average(1 - np.array([astuple(part) for part in parts]), axis=0, weights=weights)
-        fidelity = Fidelity(*(1 - losses).tolist())
+        fidelity = Fidelity.mean(*zip(*outcome.fidelities, strict=True))
     return PolicyRow(
         name=name,
         compute_us=mean(outcome.compute_us),
