@@ -44,6 +44,7 @@ class Usage:
     weights: Floats  # [batches], summing to 1
     nodes: Floats  # [batches, nodes], microseconds, or tokens over the mean node's
     links: Floats | None  # [batches, links], microseconds of dispatch and combine
+    busiest_node: float  # The mean over batches, as the cost model has it.
 
     def in_order(self, loads: Floats) -> Floats:
         """The mean load of a batch's busiest node or link, its second busiest, and so on."""

@@ -22,11 +22,13 @@ class Floorplan:
     wire_names: list[str]
     switches: Floats = field(default_factory=lambda: np.empty((0, 2)))  # [switches, 2]
     buses: Floats = field(default_factory=lambda: np.empty((0, 2, 2)))  # Like wires, but without a load of their own.
+    stretch: float = 1.0  # A node's height over its width.
 
     @property
     def bounds(self) -> Floats:
         """The lowest and the highest corner, [2, 2]."""
-        corners = (self.centres - self.side / 2, self.centres + self.side / 2)
+        half = np.array([1, self.stretch]) * self.side / 2
+        corners = (self.centres - half, self.centres + half)
         points = np.concatenate([*corners, self.switches, self.wires.reshape(-1, 2), self.buses.reshape(-1, 2)])
         return np.array([points.min(axis=0) - 0.15, points.max(axis=0) + 0.15])
 
@@ -55,17 +57,17 @@ def _grid(network: Network, pairs: Ints, links: Ints) -> Floorplan:
 
 
 def _fat_tree(network: Network, pairs: Ints, links: Ints) -> Floorplan:
-    num_nodes, side = network.num_nodes, 0.84
+    num_nodes, side, stretch = network.num_nodes, 0.84, max(network.num_nodes / 40, 1)
     tier = np.zeros(network.next_link.shape[1], int)
     for lower, upper in pairs:  # Vertices are numbered tier by tier, and the pairs are in order.
         tier[upper] = tier[lower] + 1
     place = np.arange(len(tier)) - np.searchsorted(tier, tier)
     x = (place + 0.5) * num_nodes / np.bincount(tier)[tier] - 0.5
-    points = np.stack([x, -tier * max(1.2, num_nodes / 18)], axis=1)
-    ports = points - (tier == 0)[:, None] * [0, side / 2]
+    points = np.stack([x, -tier * max(1.2, num_nodes / 16)], axis=1)
+    ports = points - (tier == 0)[:, None] * [0, side * stretch / 2]
     kinds = ("Node", "Leaf switch", "Aggregation switch", "Core switch")
     names = [f"{kinds[tier[a]]} {place[a]} and {kinds[tier[b]].lower()} {place[b]}" for a, b in pairs]
-    return Floorplan("Node", points[:num_nodes], side, ports[pairs], links, names, points[num_nodes:])
+    return Floorplan("Node", points[:num_nodes], side, ports[pairs], links, names, points[num_nodes:], stretch=stretch)
 
 
 def of_cluster(num_ranks: int, num_servers: int, linked: bool) -> Floorplan:

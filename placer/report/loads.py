@@ -27,7 +27,7 @@ def load_charts(plan: Floorplan, timed: bool) -> list[Chart]:
     if len(plan.buses):
         caption += " The line below a GPU leads to its server's switch, and any to its right to the network."
     slowest = f"{noun} and link" if linked else noun
-    within = f"A batch waits for its busiest {slowest}, at the left. Averages hide that, as it is another each time."
+    within = f"A batch waits for its busiest {slowest}, at the left. Averages over batches hide that."
     return [
         Chart("load", f"Load on {noun}s and links" if linked else f"Load on {noun}s", caption, wide=True),
         Chart("busiest", "Within a batch", within),
@@ -54,7 +54,8 @@ def _map(plan: Floorplan, usages: Sequence[Usage], timed: bool, basis: str) -> S
     ])  # fmt: skip
     # Both panels share their scales, or they could not be compared.
     node_top, wire_top = float(nodes.max()), float(wires.max(initial=0)) or 1.0
-    node_low = min(float(nodes.min()), 0.6 * node_top)  # A narrower range would make noise look like imbalance.
+    # A narrower range would make noise look like imbalance.
+    span = {"cmin": min(nodes.min(), 0.8 * nodes.mean()), "cmax": max(node_top, 1.2 * nodes.mean())}
     traces = [
         [lines(plan.buses, BUS, 1), *_wires(panels, wire, wire_top), panels.switches(), _nodes(panels, node, node_top)]
         for node, wire in zip(nodes, wires, strict=True)
@@ -62,17 +63,18 @@ def _map(plan: Floorplan, usages: Sequence[Usage], timed: bool, basis: str) -> S
     headings = [
         _heading(when, usage, plan.noun, timed) for when, usage in zip(("Before", "After"), usages, strict=True)
     ]
-    length = {"lenmode": "pixels", "len": 200}
-    node_bar, wire_bar = colour_bar(_TITLES[timed], x=1, **length), colour_bar(_TRAFFIC, x=1, xpad=74, **length)
+    below = {"orientation": "h", "len": 0.3, "y": 0, "yanchor": "top"}
+    node_bar = colour_bar(_TITLES[timed], x=0.33 if wires.size else 0.5, **below)
+    wire_bar = colour_bar(_TRAFFIC, x=0.67, **below)
     return panels.figure(
-        traces, headings, basis, showlegend=False,
-        coloraxis={"colorscale": scale(BLUES), "cmin": node_low, "cmax": node_top, "colorbar": node_bar},
+        traces, headings, basis, foot_px=50, showlegend=False,
+        coloraxis={"colorscale": scale(BLUES), "colorbar": node_bar} | span,
         coloraxis2={"colorscale": scale(HEAT), "cmin": 0, "cmax": wire_top, "colorbar": wire_bar},
     )  # fmt: skip
 
 
 def _heading(when: str, usage: Usage, noun: str, timed: bool) -> str:
-    node = usage.in_order(usage.nodes)[0]
+    node = usage.busiest_node
     peaks = f"{noun.lower()} {node:,.{decimals(node, 3)}f} µs" if timed else f"{noun.lower()} {node:.3f}"
     if usage.links is not None and usage.links.size:
         link = usage.in_order(usage.links)[0]
@@ -98,7 +100,7 @@ def _wires(panels: Panels, loads: Floats, top: float) -> list[Spec]:
     if not len(loads):
         return []
     shade = np.rint(loads / top * _SHADES)
-    widest_px = min(max(0.2 * panels.unit_px, 2.5), 4 if len(plan.switches) else 11)
+    widest_px = np.clip(0.2 * panels.unit_px, *((1.2, 4) if len(plan.switches) else (2.5, 11)))
     traces = [
         lines(plan.wires[shade == each], blend(HEAT, each / _SHADES), widest_px * (0.3 + 0.7 * each / _SHADES))
         for each in np.unique(shade).tolist()
@@ -113,7 +115,8 @@ def _ranked(
     usages: Sequence[Usage], ranked: dict[tuple[str, str], list[Floats]], colours: Sequence[str], basis: str
 ) -> Spec:
     """A panel for each of `ranked`, whose keys name what is ranked, and by what."""
-    data, axes = [], {}
+    data: list[Spec] = []
+    axes: Spec = {}
     for index, ((things, title), loads) in enumerate(ranked.items()):
         suffix = "2" if index else ""
         data += [

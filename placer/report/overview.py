@@ -97,7 +97,8 @@ def _by_layer(contest: Contest) -> Spec:
         }
         for row, colour in _coloured(contest)
     ]
-    layers = axis("Decoder layer", showgrid=False, dtick=-(-len(contest.plan.by_layer) // 32))
+    first, last = min(contest.plan.by_layer), max(contest.plan.by_layer)
+    layers = axis("Decoder layer", showgrid=False, dtick=(last - first) // 32 + 1, range=[first - 0.5, last + 0.5])
     yaxis = _objective(contest, **({} if contest.timed else {"autorangeoptions": {"include": 1}}))
     return figure(data, contest.basis, 340, hovermode="x unified", xaxis=layers, yaxis=yaxis)
 

@@ -10,7 +10,7 @@ from ..core.arrays import Floats
 from .floorplan import Floorplan
 from .style import MUTED, Spec, figure, rounded
 
-_WIDTH_PX, _TALLEST_PX, _LARGEST_UNIT_PX = 1000, 480, 76
+_WIDTH_PX, _TALLEST_PX, _LARGEST_UNIT_PX = 1100, 480, 76
 _HEADING_PX, _MARGINS_PX = 34, 40
 
 
@@ -35,10 +35,12 @@ class Panels:
         across = 1 if self.stacked else self.count
         return float(min(_WIDTH_PX / across / width, _TALLEST_PX / height, _LARGEST_UNIT_PX))
 
-    def figure(self, panels: Sequence[list[Spec]], headings: Sequence[str], basis: str, **layout: Any) -> Spec:
+    def figure(
+        self, panels: Sequence[list[Spec]], headings: Sequence[str], basis: str, foot_px: int = 0, **layout: Any
+    ) -> Spec:
         """`panels` has each panel's traces."""
         down = self.count if self.stacked else 1
-        inner_px = down * (max(self._size[1] * self.unit_px, 220 / down) + _HEADING_PX)
+        inner_px = down * (max(self._size[1] * self.unit_px, 130 / down) + _HEADING_PX)
         (left, top), (right, bottom) = self.plan.bounds.tolist()
         data, notes = [], []
         for index, (traces, heading) in enumerate(zip(panels, headings, strict=True)):
@@ -56,21 +58,16 @@ class Panels:
             place = {"xref": f"x{suffix} domain", "yref": f"y{suffix} domain", "x": 0.5, "y": 1, "yanchor": "bottom"}
             notes.append(place | {"text": heading, "showarrow": False, "yshift": 6})
             data += [trace | {"xaxis": f"x{suffix}", "yaxis": f"y{suffix}"} for trace in traces]
-        height = int(inner_px) + _MARGINS_PX
+        height = int(inner_px) + _MARGINS_PX + foot_px
         return figure(
             data, basis, height, legend_px=0, annotations=notes, hovermode="closest", barmode="overlay", **layout
         )
 
     def squares(self, side: float) -> Spec:
         """One for each node. Bars, unlike markers, grow when the reader zooms in."""
-        x, y = self.plan.centres.T
-        return {
-            "type": "bar",
-            "x": rounded(x, 5),
-            "width": side,
-            "base": rounded(y - side / 2, 5),
-            "y": [side] * len(y),
-        }
+        (x, y), height = self.plan.centres.T, side * self.plan.stretch
+        bases = rounded(y - height / 2, 5)
+        return {"type": "bar", "x": rounded(x, 5), "width": side, "base": bases, "y": [round(height, 3)] * len(y)}
 
     def switches(self) -> Spec:
         x, y = rounded(self.plan.switches.T, 5)

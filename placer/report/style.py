@@ -20,8 +20,8 @@ HEAT = ("#eceef1", "#fbdc9c", "#f6a04d", "#dd4b2f", "#7a1230")
 TIME = "Modelled µs per MoE layer"
 BALANCE = "Busiest rank's tokens over the mean"
 
-# A bar's label, which shrinks to fit.
-INSIDE = {"textposition": "inside", "insidetextanchor": "middle", "textangle": 0, "textfont": {"size": 11}}
+# A bar's label, which turns and shrinks to fit.
+INSIDE = {"textposition": "inside", "insidetextanchor": "middle", "textfont": {"size": 11}}
 
 MOST_ROWS = 60  # With more, only some have a label.
 _LONGEST_LABEL = 44
@@ -41,7 +41,7 @@ def figure(data: list[Spec], basis: str, height: int, legend_px: int = 26, **lay
     return {"data": data, "layout": base | layout}
 
 
-def axis(title: str = "", **more: Any) -> Spec:
+def axis(title: str = "", /, **more: Any) -> Spec:
     return {
         "title": {"text": text(title), "standoff": 8},
         "gridcolor": RULE,
@@ -95,6 +95,10 @@ def decimals(value: float, digits: int) -> int:
 
 def rounded_up(error: float, places: int) -> str:
     return f"{math.ceil(error * 10**places) / 10**places:,.{places}f}"
+
+
+def gain_text(share: float, error: float | None) -> str:
+    return f"{share:z.1%}" + ("" if error is None else f" ± {rounded_up(100 * error, 1)}")
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:

@@ -16,12 +16,14 @@ from ...report.loads import load_charts, load_figures
 from ...report.overview import overview
 from ...report.page import Page, Section, Table, View, pack
 from ...report.search import search_section
-from ...report.style import BLUE, SERIES, counted, rounded_up
+from ...report.style import BLUE, SERIES, counted, gain_text
 from ..replicas.evaluate import baselines_of
 from ..replicas.results import Gain, ReplicaEvaluation, ReplicaRow
 from ..replicas.study import Entry, ReplicaStudy
 from .common import Scored, caveats, require_baseline, require_drawable, short_basis, short_names, sources
 from .pairs import Pairs
+
+_LOTS = "Nearest dispatch draws lots among replicas. Balance includes their luck, but the pictures show mean shares."
 
 
 def replicas_page(
@@ -65,9 +67,10 @@ def replicas_page(
     charts, figures = overview(contest)
     search, progress = search_section(plan.evidence)
     load, within = load_charts(servers, timed)
+    lots = study.options.dispatch == "nearest" and not timed
     sections = [
         Section("All layers", charts, notes=caveats(scored, bool(plan.inputs), evaluation.capacity)),
-        Section("Inside", [load, SLOTS, within, *pairs.charts], notes=pairs.notes, menu="layer"),
+        Section("Inside", [load, SLOTS, within, *pairs.charts], notes=pairs.notes + [_LOTS] * lots, menu="layer"),
         search,
         Section("The figures", table=_table(evaluation), notes=_notes(evaluation) + sources(scored)),
     ]
@@ -87,12 +90,14 @@ def usage(label: str, ranks: Ints, scorer: Scorer, study: ReplicaStudy) -> Usage
     fleet, prices = study.problem.fleet, study.problem.prices
     if prices is None:
         loads = np.einsum("brs,rs->br", scorer.fractions[:, ranks], _shares(ranks, study))
-        return Usage(label, scorer.weights, loads * fleet.num_ranks, None)
+        balance = float(scorer.weights @ scorer.figures(ranks, fleet).balance)
+        return Usage(label, scorer.weights, loads * fleet.num_ranks, None, balance)
     choices, bounds, scale = scorer.tokens
     flows = Flows.of(fleet, Replicas.of(ranks, fleet), choices, bounds)
     links = [flows.links * prices.link_us, flows.network * prices.network_us][: 1 + (fleet.num_servers > 1)]
     links_us = np.stack(links, axis=1).reshape(len(scale), -1) * scale[:, None]
-    return Usage(label, scorer.weights, flows.rank_us(prices, scale), links_us)
+    ranks_us = flows.rank_us(prices, scale)
+    return Usage(label, scorer.weights, ranks_us, links_us, float(scorer.weights @ ranks_us.max(axis=1)))
 
 
 def _shares(ranks: Ints, study: ReplicaStudy) -> Floats:
@@ -114,10 +119,11 @@ def _headlines(evaluation: ReplicaEvaluation, best: ReplicaRow) -> list[tuple[st
     plan, headlines = evaluation.plan, []
     if plan.total_us is not None:
         headlines.append((f"{plan.total_us:,.1f} µs", "modelled time per MoE layer"))
-    if plan.batch_balance is not None:
-        headlines.append((f"{plan.batch_balance:.3f}", "busiest rank over the mean, estimated for batches"))
-    totals = ", on the totals" * (plan.batch_balance is not None)
-    headlines.append((_balance(plan), f"busiest rank's tokens over the mean{totals}"))
+    if plan.batch_balance is None:
+        headlines.append((_balance(plan), "busiest rank's tokens over the mean"))
+    else:
+        headlines.append((f"{plan.batch_balance:.3f}", "busiest rank's tokens over the mean, estimated for batches"))
+        headlines.append((_balance(plan), "the same on the totals"))
     for row in evaluation.baselines:
         if row.gain and (row is best or row.name == "default"):
             doubt = f" ({row.gain.verdict})" * (row.gain.verdict != "better")
@@ -131,9 +137,7 @@ def _balance(row: ReplicaRow) -> str:
 
 
 def _gain(gain: Gain | None) -> str:
-    if gain is None:
-        return ""
-    return f"{gain.value:z.1%}" + ("" if gain.error is None else f" ± {rounded_up(100 * gain.error, 1)}")
+    return gain_text(gain.value, gain.error) if gain else ""
 
 
 def _table(evaluation: ReplicaEvaluation) -> Table:

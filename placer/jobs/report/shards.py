@@ -87,7 +87,8 @@ def usage(label: str, shards: Shards, timer: Timer) -> Usage:
     columns = shards.columns(prices.num_nodes)
     messages, _ = link_loads(columns > 0, shards.leaders, batches, prices)
     links_us = messages * prices.network.slowdown * prices.round_trip_us
-    return Usage(label, batches.weights, timer.expert_us @ (columns / prices.width), links_us)
+    nodes_us = timer.expert_us @ (columns / prices.width)
+    return Usage(label, batches.weights, nodes_us, links_us, float(batches.weights @ nodes_us.max(axis=1)))
 
 
 def _label(row: Row) -> str:
@@ -100,10 +101,11 @@ def _places(evaluation: Evaluation) -> int:
 
 def _headlines(evaluation: Evaluation, best: Row) -> list[tuple[str, str]]:
     plan = evaluation.plan
+    doubt = " (within the noise)" * (0 < abs(best.over_plan - 1) < best.over_plan_error)
     memory = f"{plan.fullest_over_mean:.2f}x the mean" if plan.fits else "which does not fit"
     return [
         (f"{plan.total_us:,.{_places(evaluation)}f} µs", "modelled time per MoE layer"),
-        (f"{best.over_plan:.2f}x", f"as fast as the best baseline: {_label(best)}"),
+        (f"{best.over_plan:.2f}x", f"as fast as the best baseline: {_label(best)}{doubt}"),
         (f"{plan.total_us / evaluation.floor.total_us:.2f}x", "the floor: perfect balance, no traffic"),
         (_gigabytes(plan), f"on the fullest node, {memory}"),
     ]
