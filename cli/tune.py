@@ -71,6 +71,10 @@ def command(plan_path: Path, inputs: tuple[Path, ...], output: Path | None, as_j
     traces = load_workloads(inputs, given["model"])
     plan = load_shards_plan(plan_path, find_model(given["model"], traces))
     plan = replace(plan, policies=placer.Policies(**asdict(plan.policies or placer.Policies()) | stored))
+    if plan.model and isinstance(count := stored.get("prebroadcast"), int) and count > plan.model.num_experts:
+        raise placer.InputError(
+            f"--prebroadcast is {count}, but {plan.model.name} has {plan.model.num_experts} experts"
+        )
     with progress_bar() as show:
         tuning = placer.tune(
             plan, traces, given["model"], options.hardware_from(given, plan.hardware),
