@@ -47,6 +47,8 @@ def measure(kind, count, scratch):
 
     command = (PLACER, "batch", traces, "-o", output, *flags.split(), "--json")
     first, again = run(*command), run(*command)
+    if again.json["reused"] != count:
+        raise SystemExit("the second run solved jobs again")
     for path, plan in zip(paths, plans, strict=True):
         placer.write_plan(plan, scratch / "alone.json")
         if (scratch / "alone.json").read_bytes() != (output / "plans" / f"{path.name}.plan.json").read_bytes():

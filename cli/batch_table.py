@@ -1,8 +1,10 @@
 """What `batch` prints: its progress, what would run, and the final table."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import groupby
 from pathlib import Path
 from statistics import fmean
 
@@ -65,7 +67,7 @@ def print_batch(out: Console, batch: Batch, output: Path, model: str | None) -> 
     summary = batch.summary
     results = [entry.result for entry in summary.jobs if entry.result]
     if results:
-        _print_jobs(out, summary, results[0].unit)
+        _print_jobs(out, summary)
         _print_means(out, summary, results[0].unit)
         _print_legend(out, results, summary.accounting)
     if model and (count := sum(each.config is not None for each in batch.inputs)):
@@ -79,23 +81,26 @@ def print_batch(out: Console, batch: Batch, output: Path, model: str | None) -> 
     out.print(f"Wrote {f'{PLANS}/, ' if results else ''}{CSV_NAME} and {JSON_NAME} in {output}", soft_wrap=True)
 
 
-def _print_jobs(out: Console, summary: Summary, unit: str) -> None:
+def _print_jobs(out: Console, summary: Summary) -> None:
     table = new_table("Input", *(_HEADERS[axis] for axis in summary.swept), "Plan", "Best\nbaseline", "Gain")
-    previous = None
-    for entry in summary.jobs:
-        figures = ["failed", "", ""]
-        if result := entry.result:
-            figures[0] = _value(result.value, unit) + ("*" if result.basis == "in-sample" else "")
-            if best := result.best_baseline:
-                error = "" if best.gain_error is None else f" +-{100 * best.gain_error:.1f}"
-                figures[1:] = best.name, f"{best.gain:z.1%}{error}"
-        name = "" if entry.input == previous else _plain(entry.input)
-        table.add_row(name, *_cells(entry.setting, summary.swept), *figures)
-        previous = entry.input
-    for column in table.columns[1:]:  # A long name folds, and the figures stay whole.
+    for name, entries in groupby(summary.jobs, key=lambda entry: entry.input):
+        # One row of several lines for each input, so that a long name runs on beside its settings.
+        lines = [[*_cells(entry.setting, summary.swept), *_figures(entry.result)] for entry in entries]
+        table.add_row(_plain(name), *map("\n".join, zip(*lines, strict=True)))
+    for column in table.columns[1:]:
         column.no_wrap = True
     out.print(table)
     out.print()
+
+
+def _figures(result: Result | None) -> list[str]:
+    if result is None:
+        return ["failed", "", ""]
+    value = _value(result.value, result.unit) + ("*" if result.basis == "in-sample" else "")
+    if (best := result.best_baseline) is None:
+        return [value, "none fits", ""]
+    error = "" if best.gain_error is None else f" +-{math.ceil(1000 * best.gain_error) / 10:.1f}"
+    return [value, best.name, f"{best.gain:z.1%}{error}"]
 
 
 def _print_means(out: Console, summary: Summary, unit: str) -> None:

@@ -140,7 +140,6 @@ def test_batch_has_every_option_of_solve():
         (("--ranks", 4, "--slots", 8, "--topology", "mesh:2x2"), "--topology is for shards"),
         (("--model", "mixtrall"), "no such file or preset"),
         (("--placement", "missing.yaml"), "missing.yaml: cannot read it"),
-        (("--scheduler", "tcp://127.0.0.1:1", "--jobs", 2), "no --jobs"),
         (("--jobs", 0), "--jobs is 0"),
     ],
 )

@@ -57,6 +57,7 @@ def test_every_format_is_found_at_any_depth_and_under_any_name(put):
         "predicted.json": {"note": 1, "selected_experts": {"0": [[0, 1]]}},
         "rows.txt": "token,layer,expert_0\n0,0,1\n",
         "rows.jsonl": '{"token": 0, "layer": 0, "experts": [5, 1]}\n',
+        "rows-in-a-list.json": [{"token": 0, "layer": 0, "experts": [5, 1]}],  # To be refused, not passed over.
         "loads.csv": "layer,0,1\n0,5,7\n",
         "counts.json": {"logical_count": [[1, 2]]},
     }

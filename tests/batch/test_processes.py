@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -95,8 +96,8 @@ def cluster(start, tmp_path):
     scheduler = start("dask", "scheduler", *loopback, "--port", "0", **quiet)
     address = next(line for line in scheduler.stderr if "Scheduler at:" in line).split()[-1]
 
-    def add_worker():
-        worker = start("dask", "worker", address, *loopback, "--nthreads", "1", "--no-nanny",
+    def add_worker(threads=1):
+        worker = start("dask", "worker", address, *loopback, "--nthreads", str(threads), "--no-nanny",
                        "--local-directory", home, **quiet)  # fmt: skip
         read_until(worker, "Registered to")
         return worker
@@ -129,15 +130,17 @@ def test_a_dask_cluster_survives_losing_a_worker(put, alone, start, cluster):
 @pytest.mark.extras
 def test_dask_solves_shards_as_solve_does_and_a_bad_file_fails_alone(put, cluster, placer_command):
     _, address, add_worker = cluster
-    add_worker()
+    add_worker(threads=2)
     put("a.npz")
+    put("b.npz", 1)
     put("cut.json", '{"0": [[0, 1], [2')
     put("unnamed.json", {"0": [[0, 1]]})
     flags = ("--topology", "mesh:2x2", "--effort", "quick", "--layers", "0")
     placer_command("batch", "traces", "-o", "out", "--scheduler", address, *flags, status=1)
-    placer_command("solve", "traces/a.npz", "-o", "plan.json", *flags)
-    assert Path("out/plans/a.npz.plan.json").read_bytes() == Path("plan.json").read_bytes()
-    _, cut, unnamed = placer.read_summary("out").jobs
+    for name in ("a.npz", "b.npz"):
+        placer_command("solve", f"traces/{name}", "-o", "plan.json", *flags)
+        assert Path(f"out/plans/{name}.plan.json").read_bytes() == Path("plan.json").read_bytes()
+    *_, cut, unnamed = placer.read_summary("out").jobs
     assert "ends too soon" in cut.message and unnamed.message.startswith("it does not name its model")
 
 
@@ -151,3 +154,16 @@ def test_a_lost_scheduler_ends_the_batch_with_a_message(put, start, cluster):
     errors = run.communicate(timeout=120)[1]
     assert run.returncode == 2 and f"lost the Dask scheduler at {address}" in errors
     assert [entry.status for entry in placer.read_summary("out").jobs] == ["pending"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "complaint"),
+    [(("--jobs", 2), "no --jobs"), pytest.param((), "cannot reach a Dask scheduler", marks=pytest.mark.extras)],
+)
+def test_a_scheduler_that_cannot_be_used_is_refused(put, placer_command, flags, complaint):
+    put("a.npz")
+    with socket.socket() as deaf:  # It holds the port, and never listens.
+        deaf.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{deaf.getsockname()[1]}"
+        refused = placer_command("batch", "traces", "-o", "out", "--scheduler", address, *flags, status=2)
+    assert complaint in refused.stderr

@@ -4,6 +4,7 @@ import os
 import signal
 import threading
 import time
+import warnings
 from concurrent.futures import Future
 
 from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
@@ -34,6 +35,8 @@ class Processes:
         self._free_cores, self._shares = cores, first_shares(cores, num_jobs)
         self._idle: list[ProcessPoolExecutor] = []
         self._busy: dict[Future[Outcome], tuple[ProcessPoolExecutor, int]] = {}
+        # An executor replaces a process that has grown much, as after a large trace. No job is lost by that.
+        warnings.filterwarnings("ignore", "A worker stopped while some jobs", module="joblib")
 
     def capacity(self) -> int:
         return len(self._busy) + (len(self._shares) or self._free_cores)

@@ -81,7 +81,8 @@ def _by_content(source: Opened, path: Path) -> Role | None:
     if dump_format or load_table.matches(source) or trace_format not in (None, hd_moe, json_lines, npz):
         return _WORKLOAD
     # The other readers take any JSON object, JSON Lines or archive, in order to say what it lacks.
-    if trace_format is json_lines and is_header(list(set(_JSON_KEY.findall(source.head.decode(errors="replace"))))):
+    keys = list(set(_JSON_KEY.findall(source.head.decode(errors="replace"))))
+    if is_header(keys, least=2 if trace_format is json_lines else 3):
         return _WORKLOAD
     if "topk_ids" in source.members or _HD_MOE.match(source.head):
         return _WORKLOAD
