@@ -15,7 +15,7 @@ _RUNNING = ("max_tokens", "float32", "cpu")
 
 
 @click.command("fidelity", params=[each for each in record.command.params if each.name in _RUNNING])
-@click.argument("plan_path", metavar="PLAN", type=click.Path(path_type=Path))
+@click.argument("plan_path", metavar="PLAN", type=click.Path(dir_okay=False, path_type=Path))
 @click.argument("checkpoint", metavar="MODEL")
 @click.argument("text", type=click.Path(path_type=Path))
 @click.option("--sequence-length", default=256, show_default=True, metavar="N", help="Cut documents after N tokens.")

@@ -115,7 +115,9 @@ def tune(
 def load_shards_plan(plan: Plan | str | Path, model: Model | None) -> Plan:
     read = read_plan(plan, model) if isinstance(plan, str | Path) else plan
     if not isinstance(read, Plan):
-        raise InputError(f"gating is for shards, but {'the plan' if read is plan else plan} places replicas")
+        raise InputError(
+            f"gating is for shards, but {plan if isinstance(plan, str | Path) else 'the plan'} places replicas"
+        )
     return read
 
 
