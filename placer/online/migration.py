@@ -14,12 +14,12 @@ from ..cost.batches import Batches
 from ..cost.prices import Prices
 from ..cost.traffic import estimate_us
 from .replay import part_of
+from .shard_moves import find_moves, savings_us
 from .transfers import Transfers
 
 REVIEW_STEPS = 4
 _HISTORY_STEPS = 32
 _TRAFFIC_TOKENS = 1024  # Enough to see what a change of holders does to traffic.
-_MOST_MOVES = 128
 
 
 @dataclass(frozen=True)
@@ -53,9 +53,10 @@ def migrate(batches: Batches, shards: Shards, room: Floats, prices: Prices, tran
     limit = start.sum(axis=0) + np.floor(room * prices.width)
     transfer_us, fullest = np.zeros(len(expert_us)), start.sum(axis=0)
     firsts, placements, moves, moved = [0], [shards], 0, 0
+    traffic_steps = min(-(-_TRAFFIC_TOKENS // batches.experts.shape[1]), _HISTORY_STEPS)
     for step in range(REVIEW_STEPS, len(expert_us), REVIEW_STEPS):
         history_us = expert_us[max(step - _HISTORY_STEPS, 0) : step]
-        recent = part_of(batches, slice(max(step + _TRAFFIC_TOKENS // -batches.experts.shape[1], 0), step))
+        recent = part_of(batches, slice(max(step - traffic_steps, 0), step))
         review = _Review(history_us, recent, columns, placements[-1].leaders, limit, prices, transfers)
         if best := review.best():
             columns, transfer_us[step] = best.columns, best.transfer_us
@@ -81,56 +82,20 @@ class _Review:
 
     def best(self) -> _Proposal | None:
         """Moves among an expert's holders add no message, and moves to any node balance better. Both are tried."""
-        proposals = [self._propose(self._moves(anywhere)) for anywhere in (False, True)]
+        proposals = [self._propose(anywhere) for anywhere in (False, True)]
         return max(filter(None, proposals), key=lambda proposal: proposal.net_us, default=None)
 
-    def _moves(self, anywhere: bool) -> Ints:
-        """Moves from the busiest node, one after another, each of which lowers the squares of the loads most.
+    def _propose(self, anywhere: bool) -> _Proposal | None:
+        """As many moves as save most, if that outweighs their transfer and any traffic that they add.
 
-        The peak alone would not do: where nodes tie, as they do in a region, no single move lowers it.
-        Only the even steps are used, so that the odd ones can tell drift from noise.
+        They are found on the even steps and judged on the odd ones, which tells drift from noise.
         """
-        column_us = self.history_us[::2] / self.prices.width
-        gram, tile = column_us.T @ column_us, self.prices.tile
-        columns, free = self.columns.copy(), self.limit - self.columns.sum(axis=0)
-        # Moving x columns of e from s to t lowers the squares by 2 x (pull[e, s] - pull[e, t] - x gram[e, e]).
-        pull = gram @ columns
-        squares, own = (pull * columns).sum(axis=0), gram.diagonal()[:, None] + 1e-300
-        moves = []
-        for _ in range(min(2 * len(free), _MOST_MOVES)):
-            source = int(squares.argmax())
-            held = np.flatnonzero(columns[:, source])
-            if not len(held):
-                break
-            slope = pull[held, source, None] - pull[held]
-            amount = np.minimum(np.rint(slope / (2 * tile * own[held])) * tile, columns[held, source, None])
-            amount = np.where(amount > free, free.clip(0, self.prices.width) // tile * tile, amount.clip(0))
-            gain = amount * (slope - amount * own[held]) * (anywhere or columns[held] > 0)
-            row, target = divmod(int(gain.argmax()), len(free))
-            if gain[row, target] <= 1e-9 * squares[source]:
-                break
-            expert, count = held[row], int(amount[row, target])
-            for node, change in ((source, -count), (target, count)):
-                squares[node] += change * (2 * pull[expert, node] + change * gram[expert, expert])
-                pull[:, node] += change * gram[expert]
-                columns[expert, node] += change
-                free[node] -= change
-            moves.append((expert, source, target, count))
-        return np.array(moves, np.int64).reshape(-1, 4)
-
-    def _propose(self, moves: Ints) -> _Proposal | None:
-        """As many of the first `moves` as save most, if that outweighs their transfer and any traffic they add."""
+        even_us, odd_us = (self.history_us[first::2] / self.prices.width for first in (0, 1))
+        moves = find_moves(even_us, self.columns, self.limit, self.prices.tile, anywhere)
         if not len(moves):
             return None
-        experts, sources, targets, counts = moves.T
-        judge_us, turns, shares = self.history_us[1::2], np.arange(len(moves)), counts / self.prices.width
-        before_us = judge_us @ (self.columns / self.prices.width)  # [steps, nodes]
-        change_us = np.zeros((len(moves), *before_us.shape))
-        change_us[turns, :, targets] = shifted_us = judge_us.T[experts] * shares[:, None]
-        change_us[turns, :, sources] = -shifted_us
-        saving_us = (before_us.max(axis=1) - (before_us + change_us.cumsum(axis=0)).max(axis=2)).mean(axis=1)
-        transfer_us = self.transfers.moves_us(sources, targets, shares)
-        net_us = saving_us * len(self.history_us) - transfer_us
+        transfer_us = self.transfers.moves_us(moves[:, 1], moves[:, 2], moves[:, 3] / self.prices.width)
+        net_us = savings_us(odd_us, self.columns, moves) * len(self.history_us) - transfer_us
         last = int(net_us.argmax())
         if net_us[last] <= 0:
             return None
