@@ -75,7 +75,7 @@ class Stored:
             # The noise of totals is only assumed. It is taken to be all of their difference, as far as that is likely.
             noise, apart = noise + survey.share_noise, ((survey.whole.shares - self.shares(workload)) ** 2).sum()
             scale = min(apart / max(noise.sum(), 1e-300), _MOST_TIMES_ASSUMED)
-            return self.gains(workload), probe.blur(scale * noise, batches)
+            return self.gains(workload), probe.blur(self.shares(workload), scale * noise, batches)
         # Two samples are as far apart as their variances add up to.
         distance = float(1 + survey.share_noise.sum() / noise.sum())
         # Past the curve's end, the fall grows as a variance does at first, and later as its root. This lies between.

@@ -114,6 +114,6 @@ class Probe(ABC):
             degrees = degrees or PIECES - 1
         return Survey(Pool.joined(pieces), pieces, readings, variance, degrees, share_noise)
 
-    def blur(self, noise: Floats, batches: int) -> Floats:
-        """The factor [layers] by which shares that are off by `noise` [layers] lower the gain, if no curve tells."""
+    def blur(self, shares: Floats, noise: Floats, batches: int) -> Floats:
+        """The factor [layers] by which `noise` [layers] in `shares` [layers, experts] lowers the gain, for totals."""
         return np.ones_like(noise)

@@ -89,7 +89,7 @@ def _curve(probe: Probe, reading: Reading, survey: Survey, batches: int) -> tupl
     def distance(pool: Pool) -> float:
         return float(((pool.shares - survey.whole.shares) ** 2).sum() / survey.share_noise.sum())
 
-    ladder = _ladder(probe, survey.pieces)
+    ladder = _ladder(probe, survey.pieces, batches)
     pools = [pool.members for rung in ladder for pool in rung]
     counts = [-(-batches // len(rung)) for rung in ladder for _ in rung]
     readings = map(Reading.of, probe.times(pools, counts, probe.rng(4)))
@@ -107,8 +107,8 @@ def _curve(probe: Probe, reading: Reading, survey: Survey, batches: int) -> tupl
     return tuple(Rung(_rounded(at), _gains(gains * height)) for at, gains in points)
 
 
-def _ladder(probe: Probe, pieces: Sequence[Pool]) -> list[list[Pool]]:
-    """The whole, halves, quarters and so on, and parts of pieces down to a short sequence."""
+def _ladder(probe: Probe, pieces: Sequence[Pool], most: int) -> list[list[Pool]]:
+    """The whole, halves, quarters and so on, and parts of pieces down to a short sequence: `most` of each size."""
     ladder = [
         [Pool.joined(pieces[len(pieces) * part // parts : len(pieces) * (part + 1) // parts]) for part in range(parts)]
         for parts in (1, 2, 4, 8)
@@ -116,8 +116,8 @@ def _ladder(probe: Probe, pieces: Sequence[Pool]) -> list[list[Pool]]:
     ]
     size = sum(len(each.members) for each in pieces) // len(pieces)
     while (size := size // _THINNING) >= _FEWEST_TOKENS:
-        ladder.append([probe.pool(each.members[:size]) for each in pieces])
-    return ladder
+        ladder.append([probe.pool(each.members[:size]) for each in pieces[:most]])
+    return [rung[:most] for rung in ladder]
 
 
 def gains_at(curve: Sequence[Rung], distance: float) -> Floats:

@@ -113,13 +113,16 @@ class _TotalProbe(_ReplicaProbe):
     def pool(self, members: Ints) -> Pool:
         return Pool(members, self.demand.loads.counts[0].astype(float))
 
-    def blur(self, noise: Floats, batches: int) -> Floats:
-        rng, counts = self.rng(3), self.demand.loads.counts[0]
-        shapes = self.pool(self.scored).shares / np.maximum(noise, 1e-12)[:, None]
-        blurred = rng.gamma(shapes, size=(2 * batches, *counts.shape)) * np.maximum(noise, 1e-12)[:, None] * 1e9
-        versions = [replace(self.demand.loads, counts=each[None].astype(np.int64)) for each in blurred]
-        samples = [replace(self.demand, loads=each).sample(rng, self._routed, 2) for each in versions]
-        *rough, sharp = self._score([*samples, self._sample(self.scored, 4 * batches, rng)])
+    def blur(self, shares: Floats, noise: Floats, batches: int) -> Floats:
+        rng, spread = self.rng(3), np.maximum(noise, 1e-12)[:, None]
+
+        def sample(odds: Floats, count: int) -> Sample:
+            loads = replace(self.demand.loads, counts=1 + (1e9 * odds[None]).astype(np.int64))
+            return replace(self.demand, loads=loads).sample(rng, self._routed, count)
+
+        # Each share's variance is in proportion to it, as a count's is.
+        blurred = [sample(rng.gamma(shares / spread) * spread, 2) for _ in range(2 * batches)]
+        *rough, sharp = self._score([*blurred, sample(shares, 4 * batches)])
         return (Reading.of(np.concatenate(rough, axis=2)).gain / Reading.of(sharp).gain)[:-1]
 
 
