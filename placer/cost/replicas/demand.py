@@ -107,11 +107,19 @@ class TokenDemand(_Traced):
         run = np.arange(len(self.members)) // 1024
         return np.asarray(self.members[run % -(-len(self.members) // _MAX_TOKENS) == 0])
 
+    @cached_property
+    def _served_by_layer(self) -> dict[int, Floats]:
+        return {}
+
     def totals(self, layer: int) -> Floats:
-        tokens, capacity = self._tokens, self.capacity
-        if capacity is None:
+        if self.capacity is None:
             return super().totals(layer)
-        tokens = tokens if self.phase == "prefill" else np.random.default_rng(0).permutation(tokens)
+        if layer not in self._served_by_layer:
+            self._served_by_layer[layer] = self._served(layer, self.capacity)
+        return self._served_by_layer[layer]
+
+    def _served(self, layer: int, capacity: Capacity) -> Floats:
+        tokens = self._tokens if self.phase == "prefill" else np.random.default_rng(0).permutation(self._tokens)
         # The last group wraps around, as a short one would drop too little.
         groups = np.resize(tokens, (capacity.num_groups(len(tokens)), capacity.group_size))
         served = capacity.queue(self.trace, layer, groups).route(capacity)
