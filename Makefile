@@ -28,5 +28,5 @@ lint: .venv-all/installed
 .venv-all/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-all
 	.venv-all/bin/pip install --quiet "$(TORCH)"
-	.venv-all/bin/pip install --quiet --editable ".[dev,torch]"
+	.venv-all/bin/pip install --quiet --editable ".[dev,dask,jax,torch]"
 	touch $@

@@ -6,7 +6,9 @@ import click
 
 from placer import InputError, __version__
 
-from . import evaluate, export, inspect, permute, record, solve
+from . import batch, check, evaluate, export, fidelity, inspect, mesh, permute, record, report, solve, tune
+
+_COMMANDS = (solve, evaluate, export, check, batch, report, inspect, record, permute, tune, fidelity, mesh)
 
 
 class _BadInput(click.ClickException):
@@ -30,7 +32,7 @@ class _Placer(click.Group):
 @click.group(
     "placer",
     cls=_Placer,
-    commands=[solve.command, evaluate.command, export.command, inspect.command, record.command, permute.command],
+    commands=[each.command for each in _COMMANDS],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, message="placer %(version)s")

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from .core.model import Model as Model
     from .core.options import Options as Options
     from .core.plan import Plan as Plan
+    from .core.policies import Gating as Gating
+    from .core.policies import Policies as Policies
     from .core.replicas import ReplicaOptions as ReplicaOptions
     from .core.replicas import ReplicaPlan as ReplicaPlan
     from .core.trace import Trace as Trace
@@ -25,16 +27,29 @@ if TYPE_CHECKING:
     from .formats.models import read_model as read_model
     from .formats.plans import read_plan as read_plan
     from .formats.plans import write_plan as write_plan
+    from .formats.summary import read_summary as read_summary
     from .formats.traces import read_trace as read_trace
     from .formats.traces import write_trace as write_trace
     from .formats.workloads import read_workload as read_workload
+    from .jobs.batch import batch as batch
+    from .jobs.check.gate import check as check
+    from .jobs.drop_rates import DropOptions as DropOptions
     from .jobs.end_to_end import end_to_end as end_to_end
     from .jobs.evaluate import evaluate as evaluate
     from .jobs.export import export as export
+    from .jobs.fidelity import fidelity as fidelity
     from .jobs.inspect import inspect as inspect
+    from .jobs.mesh.plan import plan_mesh as plan_mesh
+    from .jobs.mesh.write import write_mesh as write_mesh
+    from .jobs.policies.evaluate import evaluate_policies as evaluate_policies
+    from .jobs.recipe import Recipe as Recipe
     from .jobs.replicas.evaluate import evaluate_replicas as evaluate_replicas
     from .jobs.replicas.solve import solve_replicas as solve_replicas
+    from .jobs.report import write_report as write_report
     from .jobs.solve import solve as solve
+    from .jobs.tune import tune as tune
+    from .training.mesh import Mesh as Mesh
+    from .training.options import MeshOptions as MeshOptions
 
 __version__ = VERSION
 
@@ -64,6 +79,21 @@ _MODULES = {
     "solve_replicas": "jobs.replicas.solve",
     "solve": "jobs.solve",
     "end_to_end": "jobs.end_to_end",
+    "evaluate_policies": "jobs.policies.evaluate",
+    "Policies": "core.policies",
+    "batch": "jobs.batch",
+    "Recipe": "jobs.recipe",
+    "read_summary": "formats.summary",
+    "Gating": "core.policies",
+    "plan_mesh": "jobs.mesh.plan",
+    "write_mesh": "jobs.mesh.write",
+    "MeshOptions": "training.options",
+    "Mesh": "training.mesh",
+    "check": "jobs.check.gate",
+    "DropOptions": "jobs.drop_rates",
+    "write_report": "jobs.report",
+    "tune": "jobs.tune",
+    "fidelity": "jobs.fidelity",
 }
 
 if not TYPE_CHECKING:
