@@ -43,9 +43,9 @@ FORMATS: Mapping[Runtime, RuntimeFormat] = {
 
 def is_placement(source: Opened) -> bool:
     """Whether a file is a runtime's placement or ours. A .pt file has to be loaded to tell, and counts as neither."""
-    return source.has_json_key("placer-placement") or (
-        not sglang.is_torch_file(source) and any(each.matches(source) for each in (jax, *FORMATS.values()))
-    )
+    if source.has_json_key("placer-placement") or jax.matches(source):
+        return True
+    return not sglang.is_torch_file(source) and any(each.matches(source) for each in FORMATS.values())
 
 
 def read_runtime_plan(
