@@ -53,20 +53,21 @@ def print_policies(out: Console, result: PolicyEvaluation, plan: Row, tuned: boo
         print_fidelity(out, result.policies.gating, gated[0], tuned)
         if gated[-1] != gated[0]:
             out.print(
-                f"  With migration: {gated[-1].top1_retention:.1%}, {gated[-1].topk_overlap:.1%} "
-                f"and {gated[-1].mass_kept:.1%}."
+                f"  With migration those are {gated[-1].top1_retention:.2%}, {gated[-1].topk_overlap:.2%} "
+                f"and {gated[-1].mass_kept:.2%}."
             )
 
 
 def _print_broadcasts(out: Console, broadcasts: Broadcasts, plan: Row) -> None:
-    room = "" if broadcasts.room is None else f"\n  Memory has room for {counted(broadcasts.room, 'expert')} a layer."
     out.print(
         f"Pre-broadcast sends {broadcasts.sent:.2f} experts a layer, and node balance uses {broadcasts.used:.2f}.\n"
         f"  One takes {microseconds(broadcasts.one_expert_us, plan)} us to send, "
-        f"and the links are idle for {microseconds(broadcasts.window_us, plan)} us.{room}"
+        f"and the links are idle for {microseconds(broadcasts.window_us, plan)} us."
     )
     if broadcasts.window_us < broadcasts.one_expert_us:
         out.print("  They idle longer with a larger --batch, or with attention's --context.")
+    if broadcasts.room is not None:
+        out.print(f"  Memory has room for {counted(broadcasts.room, 'expert')} a layer.")
     for each in broadcasts.predictions:
         out.print(f"  {each.workload}:", soft_wrap=True)
         out.print(

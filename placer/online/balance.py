@@ -51,7 +51,7 @@ def balance(batches: Batches, shards: Shards, copies: Ints, prices: Prices) -> B
             np.zeros(num_nodes, bool), np.zeros(holds.shape, np.int32),
         )  # fmt: skip
         # A tie goes to the copies, which may save messages.
-        better = rival_us.max(axis=1) <= node_us.max(axis=1)
+        better = rival_us.max(axis=1) <= node_us.max(axis=1) * (1 + 1e-12)
         experts[better], node_us[better] = rival[better], rival_us[better]
         used[better] = (copied & (counts > 0)).sum(axis=1)[better]
     holds = np.vstack([holds, np.eye(num_nodes, dtype=bool)])
