@@ -61,6 +61,8 @@ def role_of(path: Path) -> Role:
             read_workload(path)  # For its complaint.
     except InputError as error:
         return Role("damaged", str(error)) if named_as_trace else _UNKNOWN
+    except Exception:  # No file may stop the batch. If it is a job, it meets the same fault there.
+        role = None
     return role or (_WORKLOAD if named_as_trace else _UNKNOWN)
 
 
