@@ -66,7 +66,7 @@ def _by_expert(shares: Floats, plan: Floorplan, basis: str) -> Spec:
             "marker": {"color": SERIES[group] if few else list(map(_pastel, parts[0].tolist()))},
             "hovertext": [f"Node {n} holds {shares[e, n]:.1%} of expert {e}" for e, n in zip(*parts, strict=True)],
             "hoverinfo": "text", "text": parts[0].astype(str).tolist() if len(nodes) <= _MOST_LABELS else "",
-            **INSIDE,
+            **INSIDE, "textangle": 0 if plan.stretch < 2 else -90,
         })  # fmt: skip
     legend = {"title": {"text": "Expert"}, "y": 0.5, "traceorder": "normal"}
     return panels.figure([traces], [""], basis, legend=legend, showlegend=few)

@@ -1,6 +1,7 @@
 """Where nodes, switches and links are drawn. A unit is the distance between two nodes, and y points down."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -24,7 +25,7 @@ class Floorplan:
     buses: Floats = field(default_factory=lambda: np.empty((0, 2, 2)))  # Like wires, but without a load of their own.
     stretch: float = 1.0  # A node's height over its width.
 
-    @property
+    @cached_property
     def bounds(self) -> Floats:
         """The lowest and the highest corner, [2, 2]."""
         half = np.array([1, self.stretch]) * self.side / 2

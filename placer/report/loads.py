@@ -79,7 +79,7 @@ def _heading(when: str, usage: Usage, noun: str, timed: bool) -> str:
     if usage.links is not None and usage.links.size:
         link = usage.in_order(usage.links)[0]
         peaks += f", link {link:,.{decimals(link, 3)}f} µs"
-    return f"{when}: <b>{text(usage.label)}</b>. A batch's busiest {peaks}"
+    return f"{when}: <b>{text(usage.label)}</b><br>A batch's busiest {peaks}"
 
 
 def _nodes(panels: Panels, loads: Floats, top: float) -> Spec:
@@ -91,7 +91,7 @@ def _nodes(panels: Panels, loads: Floats, top: float) -> Spec:
     if plan.side * panels.unit_px < _SMALLEST_LABELLED_PX:
         return trace
     labels = [f"{load:.{decimals(top, 3)}f}" for load in loads]
-    return trace | INSIDE | {"text": labels}
+    return trace | INSIDE | {"text": labels, "textangle": 0}
 
 
 def _wires(panels: Panels, loads: Floats, top: float) -> list[Spec]:

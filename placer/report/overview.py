@@ -63,7 +63,7 @@ def _comparison(contest: Contest) -> Spec:
 
 def _spread(contest: Contest) -> Spec:
     data = []
-    for position, (row, colour) in enumerate(_coloured(contest)):
+    for position, (row, colour) in enumerate(zip(contest.placements, SERIES, strict=False)):
         box = {"type": "box", "name": text(row.label), "x": rounded(row.by_batch, 5), "y0": position, "width": 0.62}
         box |= {"orientation": "h", "boxpoints": False, "line": {"color": colour, "width": 1.5}, "hoverinfo": "x"}
         data.append(box)
@@ -72,13 +72,19 @@ def _spread(contest: Contest) -> Spec:
             rows = [position + 0.4 * (index * 0.618 % 1 - 0.5) for index in range(len(row.by_batch))]
             dots = {"type": "scatter", "mode": "markers", "marker": {"color": colour, "size": 3.5, "opacity": 0.6}}
             data.append(dots | {"x": box["x"], "y": rounded(rows), "hoverinfo": "skip"})
-    return _rows_figure(data, contest, [row for row, _ in _coloured(contest)], xaxis=_objective(contest))
+    return _rows_figure(data, contest, contest.placements, xaxis=_objective(contest))
 
 
 def _rows_figure(data: list[Spec], contest: Contest, rows: Sequence[Contender], **layout: object) -> Spec:
     yaxis = named_rows([row.label for row in rows])
     return figure(
-        data, contest.basis, max(42 * len(rows) + 50, 230), legend_px=0, showlegend=False, yaxis=yaxis, **layout
+        data,
+        contest.basis,
+        max(42 * len(_coloured(contest)) + 50, 230),
+        legend_px=0,
+        showlegend=False,
+        yaxis=yaxis,
+        **layout,
     )
 
 

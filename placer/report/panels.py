@@ -11,7 +11,7 @@ from .floorplan import Floorplan
 from .style import MUTED, Spec, figure, rounded
 
 _WIDTH_PX, _TALLEST_PX, _LARGEST_UNIT_PX = 1100, 480, 76
-_HEADING_PX, _MARGINS_PX = 34, 40
+_HEADING_PX, _MARGINS_PX = 44, 40
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,8 @@ class Panels:
     ) -> Spec:
         """`panels` has each panel's traces."""
         down = self.count if self.stacked else 1
-        inner_px = down * (max(self._size[1] * self.unit_px, 130 / down) + _HEADING_PX)
+        heading_px = _HEADING_PX * any(headings)
+        inner_px = down * (max(self._size[1] * self.unit_px, 160 / down) + heading_px)
         (left, top), (right, bottom) = self.plan.bounds.tolist()
         data, notes = [], []
         for index, (traces, heading) in enumerate(zip(panels, headings, strict=True)):
@@ -50,7 +51,7 @@ class Panels:
             hidden = {"visible": False, "constrain": "domain"}
             layout[f"xaxis{suffix}"] = hidden | {"domain": across, "range": [left, right], "anchor": f"y{suffix}"}
             layout[f"yaxis{suffix}"] = hidden | {
-                "domain": [low, high - _HEADING_PX / inner_px],
+                "domain": [low, high - heading_px / inner_px],
                 "range": [bottom, top],
                 "anchor": f"x{suffix}",
                 "scaleanchor": f"x{suffix}",

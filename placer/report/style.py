@@ -3,6 +3,7 @@
 import html
 import math
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -70,7 +71,8 @@ def scale(colours: Sequence[str]) -> list[tuple[float, str]]:
     return [(index / (len(colours) - 1), colour) for index, colour in enumerate(colours)]
 
 
-def blend(colours: Sequence[str], position: float) -> str:
+@cache
+def blend(colours: tuple[str, ...], position: float) -> str:
     """The colour of `scale(colours)` at a position from 0 to 1."""
     channels = np.array([list(bytes.fromhex(colour[1:])) for colour in colours]).T
     stops = np.linspace(0, 1, len(colours))

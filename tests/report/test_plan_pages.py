@@ -68,13 +68,12 @@ def test_the_figures_are_evaluates(draw, solved, make_trace):
     assert traces(page.figures["comparison"], name="Compute")[0]["x"] == [row.compute_us for row in rows]
     assert traces(page.figures["comparison"], name="Traffic")[0]["x"] == pytest.approx([row.traffic_us for row in rows])
     for row, cells in zip(rows, page.rows[1:], strict=True):
-        (line,), (box,), (bars,) = (
-            traces(page.figures[name], name=row.label) for name in ("layers", "batches", "workloads")
-        )
+        (line,), (bars,) = (traces(page.figures[name], name=row.label) for name in ("layers", "workloads"))
         assert dict(zip(line["x"], line["y"], strict=True)) == row.total_us_by_layer
-        assert np.mean(box["x"]) == pytest.approx(row.total_us, rel=1e-3)
         assert bars["x"] == row.total_us_by_workload
         assert (cells[0], float(cells[3].split()[0])) == (row.label, pytest.approx(row.total_us, rel=5e-3))
+    means = [np.mean(box["x"]) for box in traces(page.figures["batches"], type="box")]
+    assert means == pytest.approx([row.total_us for row in rows[:-1]], rel=1e-3)
     # The left end of the nodes' curve is the compute time.
     busiest = [traces(view["busiest"], name="Plan", xaxis="x")[0]["y"][0] for view in page.views.values()]
     assert np.mean(busiest) == pytest.approx(scored.plan.compute_us, rel=1e-3)
@@ -168,9 +167,10 @@ def test_loads_show_no_made_up_co_activation(draw, solved):
 
 def test_the_search_is_drawn_from_the_plans_record(draw, solved):
     plan, trace = solved
-    figure = draw(plan, trace)[0].figures["search"]
+    figure = draw(plan, trace, options=placer.Options(accounting="hd-moe"))[0].figures["search"]
     drawn = map(Stage, figure["layout"]["yaxis"]["ticktext"], figure["data"][0]["x"])
     assert tuple(drawn) == plan.evidence.stages
+    assert "physical accounting" in figure["layout"]["title"]["text"]
     assert "no record of a search" in draw(replace(plan, evidence=None), trace)[0].text
 
 
@@ -244,6 +244,26 @@ def test_totals_are_drawn_as_sampled_batches_and_marked_in_sample(draw):
     page, scored = draw(plan, totals)
     assert traces(page.figures["comparison"], type="scatter")[0]["x"][0] == scored.plan.batch_balance
     assert "IN-SAMPLE totals" in page.figures["comparison"]["layout"]["title"]["text"]
+
+
+def test_a_runtimes_own_file_is_drawn(placer_command, solved):
+    placer.write_trace(solved[1], "chat.npz")
+    slots = [*range(15, -1, -1), 3, 2, 1, 0]
+    Path("location.json").write_text(json.dumps({"physical_to_logical_map": [slots] * 3}))
+    placer_command("report", "location.json", "chat.npz", "--ranks", 4, "-o", "report.html")
+    page = Report("report.html")
+    copies = page.views[2]["placement"]["data"][1]
+    assert sorted(zip(copies["x"], map(int, copies["text"]), strict=True)) == [
+        (2, 1),
+        (2, 2),
+        (2, 3),
+        (3, 0),
+        (3, 0),
+        (3, 1),
+        (3, 2),
+        (3, 3),
+    ]
+    assert "lists no inputs" in page.text
 
 
 def test_names_stay_text(draw, make_model, make_trace):

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ...core.arrays import Floats, Ints
+from ...core.cluster import Cluster
 from ...core.parallel import Workers
 from ...core.replicas import ReplicaPlan
 from ...cost.replicas.demand import TokenDemand, TracedStepDemand
@@ -41,8 +42,7 @@ def replicas_page(
     layers = [layer for layer in study.layers if layer not in evaluation.idle_layers]
 
     scored = [Scored(each.name, each.basis, each.unit, each.scored, each.total) for each in evaluation.workloads]
-    method = f"Modelled, on {study.cluster.name}" if study.cluster else "Counted in tokens"
-    basis = f"{method}; {short_basis(scored, len(exam.workload))}"
+    basis = f"{_method(study.cluster)}; {short_basis(scored, len(exam.workload))}"
     ours, *others = (_contender(row, marks[row.name], study) for row in (evaluation.plan, *evaluation.baselines))
     contest = Contest(ours, others, None, timed, short_names(scored), basis)
     best = evaluation.baselines[int(np.argmin([each.value for each in others]))]
@@ -65,7 +65,7 @@ def replicas_page(
         return View(layer, f"Layer {layer}", pack(figures | pairs.figures(layer, holdings)))
 
     charts, figures = overview(contest)
-    search, progress = search_section(plan.evidence)
+    search, progress = search_section(plan.evidence, _method(plan.cluster))
     load, within = load_charts(servers, timed)
     lots = study.options.dispatch == "nearest" and not timed
     sections = [
@@ -98,6 +98,10 @@ def usage(label: str, ranks: Ints, scorer: Scorer, study: ReplicaStudy) -> Usage
     links_us = np.stack(links, axis=1).reshape(len(scale), -1) * scale[:, None]
     ranks_us = flows.rank_us(prices, scale)
     return Usage(label, scorer.weights, ranks_us, links_us, float(scorer.weights @ ranks_us.max(axis=1)))
+
+
+def _method(cluster: Cluster | None) -> str:
+    return f"Modelled, on {cluster.name}" if cluster else "Counted in tokens"
 
 
 def _shares(ranks: Ints, study: ReplicaStudy) -> Floats:

@@ -65,7 +65,7 @@ def shards_page(plan: Plan, study: Study, before: str | None, workers: Workers) 
     charts, figures = overview(contest)
     load, within = load_charts(network, True)
     inside = [load, shards_chart(model.num_experts), within, *pairs.charts]
-    search, progress = search_section(plan.evidence)
+    search, progress = search_section(plan.evidence, f"Modelled, {plan.options.accounting} accounting")
     sections = [
         Section("All layers", charts, notes=caveats(scored, bool(plan.inputs), evaluation.capacity)),
         Section("Inside", inside, notes=pairs.notes, menu="layer"),
