@@ -1,5 +1,6 @@
 """`placer mesh`: plan a device mesh for training."""
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -51,9 +52,8 @@ def command(inputs: tuple[Path, ...], output: Path | None, show_all: bool, as_js
     """
     from msgspec.structs import replace
 
-    from placer.jobs.mesh.plan import plan_mesh
-    from placer.jobs.mesh.write import write_mesh
-    from placer.training.options import MeshOptions
+    from placer.checkpoints.new_folder import new_folder
+    from placer.jobs.mesh.write import write_files
 
     from .mesh_table import as_document, print_plan
     from .output import console, print_json, progress_bar
@@ -61,13 +61,15 @@ def command(inputs: tuple[Path, ...], output: Path | None, show_all: bool, as_js
     cluster = placer.read_cluster(given["hardware"])
     if given["gpu_memory"] is not None:
         cluster = replace(cluster, gpu_memory=given["gpu_memory"])
-    settings = MeshOptions(**{name: given[name] for name in MeshOptions.__struct_fields__ if given[name] is not None})
-    with progress_bar() as show:
-        plan = plan_mesh(
+    fields = placer.MeshOptions.__struct_fields__
+    settings = placer.MeshOptions(**{name: given[name] for name in fields if given[name] is not None})
+    # The folder comes first, so that a bad name is refused before the search for expert orders.
+    with new_folder(output, 0) if output else nullcontext() as write, progress_bar() as show:
+        plan = placer.plan_mesh(
             given["model"], given["ranks"], cluster, inputs, settings, mesh=given["mesh"], jobs=given["jobs"],
             on_progress=show,
         )  # fmt: skip
-    written = [output / name for name in write_mesh(plan, output)] if output else []
+        written = [output / name for name in write_files(plan, write)] if output and write else []
     if as_json:
         print_json(as_document(plan, written))
     else:

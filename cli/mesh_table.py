@@ -90,7 +90,7 @@ def _print_chosen(out: Console, chosen: Candidate, run: Run) -> None:
         ("Copies, accumulation and optimiser", seconds.update, None),
     ):
         if exposed:
-            hidden = _seconds(whole - exposed) if whole else ""
+            hidden = _seconds(round(whole - exposed, 9) + 0.0) if whole else ""
             table.add_row(label, _seconds(exposed), f"{exposed / seconds.total:.0%}", hidden)
     out.print(table)
     if mesh.ep > 1:
@@ -100,8 +100,8 @@ def _print_chosen(out: Console, chosen: Candidate, run: Run) -> None:
             f"by dp_size, {mesh.dp_size}" + f", not by that mesh's size, {size}" * (size != mesh.dp_size) + "."
         )
         for version, rule in SCALING.items():
-            if version.startswith(run.options.frameworks):
-                out.print(f"  {version} {rule}.")
+            if version.lower().startswith(run.options.frameworks):
+                out.print(f"  {version}: {rule}.")
 
 
 def _print_order(out: Console, order: Order) -> None:
@@ -121,4 +121,6 @@ def _gigabytes(size: float) -> str:
 
 
 def _seconds(seconds: float) -> str:
+    if 0 < seconds < 0.0005:
+        return "<0.001"
     return f"{seconds:.3f}" if seconds < 10 else f"{seconds:.2f}" if seconds < 1000 else f"{seconds:.0f}"

@@ -8,9 +8,9 @@ from ..training.ranking import Candidate
 from ..training.run import Run
 
 SCALING = {
-    "transformers 5.23 to 5.27": "divides summed gradients by dp_size, experts' too",
-    "torchtitan 0.2.0 and 0.2.1": "divides summed gradients by dp_size, experts' too",
-    "torchtitan 0.2.2 to 0.5.0": "sums gradients, and divides the loss by the global number of tokens instead",
+    "Transformers 5.23 to 5.27": "divides by dp_size itself",
+    "torchtitan 0.2.0 and 0.2.1": "divides by dp_size itself",
+    "torchtitan 0.2.2 to 0.5.0": "sums, and divides the loss by the step's tokens",
 }
 
 
@@ -74,7 +74,7 @@ def encode_transformers(chosen: Candidate, run: Run) -> bytes:
     arguments: dict[str, object] = {
         "per_device_train_batch_size": chosen.micro_batch,
         "gradient_accumulation_steps": chosen.accumulation,
-        "gradient_checkpointing": chosen.recompute == "full",
+        "activation_checkpointing": chosen.recompute == "full",
     }
     if mesh.dp_size == 1:
         arguments["bf16"] = mixed  # There is no FSDP to cast the weights.
@@ -93,8 +93,9 @@ def encode_torchtitan(chosen: Candidate, run: Run) -> bytes:
     return f'''"""A mesh of {run.num_ranks:d} GPUs for torchtitan 0.5, written by placer. Use it in a recipe:
 
     def my_run():
-        return configure(deepseek_v3_671b(), build_model_config, "671B")
+        return configure(base_recipe(), build_model_config, FLAVOR)
 
+Take `build_model_config` and FLAVOR from the model's package in torchtitan.models. Apply transforms afterwards.
 torchtitan sums gradients and divides the loss by the global number of tokens, so set no divide factor.
 """
 {remat}

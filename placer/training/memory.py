@@ -47,7 +47,8 @@ def saved_bytes(mesh: Mesh, run: Run, share: Share, balance: float) -> float:
     # A gated block keeps gate, up, activation and product.
     values += 4 * (model.num_layers - moe_layers) * body.dense_width / mesh.tp
     values += 4 * moe_layers * body.shared_width / share.shared_split
-    pair = balance * (2 * model.hidden + 4 * model.width) + model.hidden * (mesh.ep > 1)
+    # Each choice keeps its input, its result and that result back in order, and the sender keeps another copy.
+    pair = balance * (3 * model.hidden + 4 * model.width) + model.hidden * (mesh.ep > 1)
     return ACTIVE_BYTES * (values + moe_layers * model.top_k * pair / share.token_split)
 
 

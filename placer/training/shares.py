@@ -9,7 +9,7 @@ from .run import Run
 
 ACTIVE_BYTES = 2  # Weights are gathered, and activations kept, in bfloat16.
 
-# What Transformers' tensor-parallel plans leave whole on every rank, beside the embedding and the routers.
+# What Transformers' tensor-parallel plans leave whole on every rank, beside the routers.
 _WHOLE_ATTENTION, _WHOLE_SHARED_EXPERTS = {"gpt_oss"}, {"qwen2_moe"}
 
 
@@ -41,7 +41,7 @@ class Share:
         shared_split = tp if titan or model.family not in _WHOLE_SHARED_EXPERTS else 1
         stream_split, output = tp if titan else 1, weights.output / tp
         split = weights.attention / attention_split + weights.shared_experts / shared_split + weights.dense_layers / tp
-        dense = split + weights.routers + output + weights.embedding / stream_split
+        dense = split + weights.routers + output + weights.embedding / tp
         shards = expert_shards(mesh)
         held: float = model.num_experts / mesh.ep / shards
         # FSDP cuts a stack of experts between experts, and pads every shard to the largest. Where that would

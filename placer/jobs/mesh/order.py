@@ -31,13 +31,15 @@ def order_experts(workloads: Sequence[Trace | Loads], ep: int, run: Run, jobs: i
     # Routing groups stay whole if each is the solver's "server", or lies within a rank.
     movable = ep not in (model.num_experts, groups) and 0 in (ep % groups, groups % ep)
     grouped = movable and groups > 1
+    # A batch longer than every trace would only go round it again.
+    longest = max(each.num_tokens if isinstance(each, Trace) else MAX_BATCH for each in workloads)
     options = ReplicaOptions(
         servers=min(ep, groups) if grouped else 1, keep_groups=grouped, strategy="placer" if movable else "default",
-        dispatch="even", batch=min(ep * run.options.sequence_length, MAX_BATCH), phase="prefill",
+        dispatch="even", batch=min(ep * run.options.sequence_length, longest, MAX_BATCH), phase="prefill",
         effort=run.options.effort or "quick", seed=run.options.seed or 0,
     )  # fmt: skip
     # The frameworks send a token once for each expert, so the busiest rank sets the traffic's time too.
-    solution = solve_replicas(workloads, ep, model.num_experts, model, None, options, jobs=jobs)
+    solution = solve_replicas(workloads, ep, model.num_experts, model, None, options, jobs=jobs, evidence=False)
     evaluation = solution.evaluation
     default = next(row for row in evaluation.baselines if row.name == "default")
     mean = _sampled(evaluation.plan)

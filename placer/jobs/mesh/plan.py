@@ -13,6 +13,7 @@ from ...training.options import MeshOptions
 from ...training.ranking import Candidate, rank, require_valid, valid_meshes
 from ...training.run import Run
 from ..inputs import Inputs, ModelLike, find_model, load_workloads, require_model
+from ..replicas.setting import ClusterLike
 from .order import Order, order_experts
 
 
@@ -32,7 +33,7 @@ class MeshPlan(Struct, frozen=True, kw_only=True):
 def plan_mesh(
     model: ModelLike | None,
     ranks: int,
-    cluster: Cluster | str = "h100-cluster",
+    cluster: ClusterLike = "h100-cluster",
     inputs: Inputs = (),
     options: MeshOptions | None = None,
     *,
@@ -79,6 +80,8 @@ def _notes(run: Run, chosen: Candidate | None, order: Order | None, has_inputs: 
         yield "Multi-token-prediction layers are left out."
     if chosen is None:
         return
+    if has_inputs and order is None:
+        yield "The chosen mesh has no expert parallelism, so the order of the experts does not matter."
     if not chosen.fits:
         yield f"The chosen mesh needs {chosen.memory_gb.total:,.1f} GB of {run.usable_gb:g}: expect it to run out."
     if chosen.mesh.dp_size == 1 and run.options.precision == "mixed" and not run.as_torchtitan:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from ...checkpoints.new_folder import new_folder
+from ...checkpoints.new_folder import WriteFile, new_folder
 from ...core.errors import InputError
 from ...formats.meshes import encode_mesh, encode_torchtitan, encode_transformers
 from ...formats.plans import write_plan
@@ -18,6 +18,11 @@ _SETTINGS = {
 
 def write_mesh(plan: MeshPlan, folder: str | Path) -> list[str]:
     """Write the chosen mesh into a new folder, whole or not at all. Returns the files' names."""
+    with new_folder(folder, 0) as write:
+        return write_files(plan, write)
+
+
+def write_files(plan: MeshPlan, write: WriteFile) -> list[str]:
     if (chosen := plan.chosen) is None:
         raise InputError(f"there is no mesh to write. {advice(plan)}")
     files = {"mesh.json": encode_mesh(chosen, plan.run)}
@@ -27,9 +32,8 @@ def write_mesh(plan: MeshPlan, folder: str | Path) -> list[str]:
         with TemporaryDirectory() as scratch:
             write_plan(plan.order.plan, Path(scratch, ORDER_FILE))
             files[ORDER_FILE] = Path(scratch, ORDER_FILE).read_bytes()
-    with new_folder(folder, 0) as write:
-        for name, content in files.items():
-            write(Path(name), [content])
+    for name, content in files.items():
+        write(Path(name), [content])
     return list(files)
 
 
