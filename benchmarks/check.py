@@ -114,10 +114,10 @@ def damaged(plan, inputs, rng, jobs):
     return replace(plan, layers=layers)
 
 
-def measure(case, rounds, seed, jobs):
+def measure(case, numbers, seed, jobs):
     sources = [read_sequences(files) for files in case.files]
     unchanged, losses, paired = [], [], []
-    for number in range(rounds):
+    for number in numbers:
         rng = np.random.default_rng([seed, number])
         halves = [(trace, *pick(sequences, 0.5, rng)) for trace, sequences in sources]
         plan = case.solve([case.workload(trace, old) for trace, old, _ in halves], jobs)
@@ -151,7 +151,7 @@ def rates(args):
     everything = [], [], []
     for case in cases(args.data):
         if args.only in case.label:
-            results = measure(case, args.rounds or case.rounds, args.seed, args.jobs)
+            results = measure(case, range(args.rounds or case.rounds), args.seed, args.jobs)
             print_rates(case.label, *results)
             for total, mine in zip(everything, results, strict=True):
                 total += mine

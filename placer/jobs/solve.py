@@ -38,12 +38,14 @@ def solve(
     hardware: HardwareLike | None = None,
     options: Options | None = None,
     *,
+    evidence: bool = True,
     jobs: int | None = None,
     on_progress: Progress | None = None,
 ) -> Solution:
     """Find a placement for one or more workloads, and compare it with the baselines on held-out tokens.
 
     `model` may be left out if the traces name it. The result does not depend on `jobs`, the number of threads.
+    Leaving out the `evidence` that `check` needs saves time.
     """
     options, workers, loaded = options or Options(), Workers(jobs, on_progress), load_workloads(traces, model)
     model = require_model(model, loaded)
@@ -54,8 +56,9 @@ def solve(
         chosen = _choose(found, study)
         placement = {layer: found.layers[layer].shards[kind] for layer, kind in chosen.items()}
         evaluation = study.compare(placement, found, workers, found.stages())
-        evidence = shard_evidence(study, loaded, placement, found.placement("tp"), evaluation, workers)
-    plan = Plan(placement, model, study.hardware, options, tuple(map(source_of, loaded)), evidence=evidence)
+        tp = found.placement("tp")
+        record = shard_evidence(study, loaded, placement, tp, evaluation, workers) if evidence else None
+    plan = Plan(placement, model, study.hardware, options, tuple(map(source_of, loaded)), evidence=record)
     return Solution(plan, evaluation, chosen, next(iter(found.layouts), None))
 
 

@@ -228,7 +228,8 @@ def test_refusals(shards, replicas, traffic):
     wider = Hardware(topology="mesh:2x4")
     for message, plan, arguments in [
         ("stores no gain", replace(shards, evidence=None), {}),
-        ("evidence is not for its layers", replace(shards, inputs=()), {}),
+        ("evidence does not match", replace(shards, inputs=()), {}),
+        ("evidence does not match", replace(replicas, evidence=changed(replicas.evidence, reference="default")), {}),
         ("another batch", shards, {"options": changed(shards.options, batch=64)}),
         ("another tflops", shards, {"hardware": changed(SLOW_LINKS, tflops=1)}),
         ("another model", shards, {"model": changed(shards.model, hidden=8)}),

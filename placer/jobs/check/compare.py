@@ -59,7 +59,7 @@ class Comparison:
         if not self.degrees.all():
             return None
         chance = np.append(np.full(len(self.plan) - 1, _ONE_SIDED / (len(self.plan) - 1)), _ONE_SIDED)
-        return np.asarray(stdtrit(self.degrees, 1 - chance) * np.sqrt(self.variance))
+        return np.asarray(stdtrit(self.degrees, 1 - chance) * np.sqrt(self.variance) * self.plan / self.expected)
 
 
 def compare(observations: Sequence[Observation], stored: Stored | None) -> Comparison:

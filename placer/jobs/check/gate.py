@@ -69,7 +69,7 @@ def check(
     stored = _stored(plan, trial)
     if against == "stored-gain":
         if stored is None:
-            raise InputError(f"the plan's evidence is not for its layers, experts and inputs. Solve again. {_INSTEAD}")
+            raise InputError(f"the plan's evidence does not match the rest of it. {_INSTEAD}")
         if trial.changed:
             raise InputError(f"the plan's stored gain is for another {trial.changed[0].replace('_', ' ')}. {_INSTEAD}")
 
@@ -100,7 +100,8 @@ def _stored(plan: Plan | ReplicaPlan, trial: Trial) -> Stored | None:
     evidence, wanted = plan.evidence, [trial.names[layer] for layer in trial.layers]
     if evidence is None or (evidence.num_experts, len(evidence.workloads)) != (trial.num_experts, len(plan.inputs)):
         return None
-    if not set(wanted) <= set(evidence.layers):
+    reference = "default" if isinstance(plan, ReplicaPlan) and plan.cluster else "tp"
+    if evidence.reference != reference or not set(wanted) <= set(evidence.layers):
         return None
     return Stored(evidence, np.array([evidence.layers.index(layer) for layer in wanted]))
 

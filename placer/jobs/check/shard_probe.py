@@ -19,7 +19,7 @@ from ..study import Placement, Study
 from .pools import Pool, cut_tokens, token_counts
 from .probe import Probe, Reading
 
-_TOKENS = 1 << 13  # In one reading, over all workloads.
+_TOKENS = 1 << 13  # In one reading. Up to four workloads share them.
 _SIMULATED_SHARE = 8
 
 
@@ -42,7 +42,7 @@ class ShardProbe(Probe):
 
     def batches(self, num_workloads: int) -> int:
         tokens = _TOKENS // max(1, self.study.prices.num_nodes // 64)
-        return int(np.clip(tokens // self.study.options.batch / min(num_workloads, 2), 4, 256))
+        return int(np.clip(tokens // self.study.options.batch / min(num_workloads, 4), 4, 256))
 
     def pool(self, members: Ints) -> Pool:
         return Pool(members, token_counts(self.workload.trace, members, self.study.prices.num_experts))

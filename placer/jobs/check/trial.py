@@ -70,8 +70,9 @@ def shard_trial(
         if against == "resolve":
             fresh = msgspec.structs.replace(study.options, strategy="placer", layers=layers)
             rival = solve(
-                workloads, study.model, study.hardware, fresh, jobs=workers.jobs, on_progress=workers.on_progress
-            ).plan.layers
+                workloads, study.model, study.hardware, fresh,
+                evidence=False, jobs=workers.jobs, on_progress=workers.on_progress,
+            ).plan.layers  # fmt: skip
         elif other:
             rival = other.layers
         else:
@@ -116,7 +117,7 @@ def replica_trial(
             fresh = msgspec.structs.replace(study.options, strategy="placer", layers=study.layers, max_moves=None)
             rival = solve_replicas(
                 workloads, read.num_ranks, read.num_slots, study.model, study.cluster, fresh,
-                jobs=workers.jobs, on_progress=workers.on_progress,
+                evidence=False, jobs=workers.jobs, on_progress=workers.on_progress,
             ).plan.layers  # fmt: skip
         return replica_probe.replica_probes(study, (read.layers, rival), workers)
 

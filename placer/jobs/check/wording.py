@@ -8,19 +8,23 @@ _LAYERS_SHOWN, _EXPERTS_SHOWN = 10, 2
 
 def figure_columns(check: Check) -> tuple[str, ...]:
     unit = "Modelled us per layer" if check.objective == "us" else "Busiest rank over mean"
-    return ("", unit, *(["Gain"] if check.against == "stored-gain" else []))
+    return ("", unit, *(["Gain"] if _shows_gain(check) else []))
+
+
+def _shows_gain(check: Check) -> bool:
+    """A gain over perfect balance would only repeat the balance."""
+    return check.against == "stored-gain" and check.objective == "us"
 
 
 def figure_rows(check: Check) -> list[tuple[str, ...]]:
     decimals = 3 if check.plan < 10 else 1
-    values = {"Plan": check.plan, "Plan, as promised": check.expected, check.rival_label: check.rival}
-    if check.against != "stored-gain":
-        return [(label, f"{values[label]:,.{decimals}f}") for label in ("Plan", check.rival_label)]
-    return [
-        (label, f"{value:,.{decimals}f}", "" if label == check.rival_label else f"{check.rival / value:.3f}x")
-        for label, value in values.items()
-        if value is not None
-    ]
+    promised = check.expected if check.against == "stored-gain" else None
+    rows: list[tuple[str, ...]] = []
+    for label, value in (("Plan", check.plan), ("Plan, as promised", promised), (check.rival_label, check.rival)):
+        if value is not None:
+            gain = "" if label == check.rival_label else f"{check.rival / value:.3f}x"
+            rows.append((label, f"{value:,.{decimals}f}", *([gain] if _shows_gain(check) else [])))
+    return rows
 
 
 def notable_layers(check: Check) -> list[LayerCheck]:

@@ -40,6 +40,7 @@ def solve_replicas(
     *,
     current: ReplicaPlanLike | None = None,
     placement: ReplicaPlanLike | None = None,
+    evidence: bool = True,
     jobs: int | None = None,
     on_progress: Progress | None = None,
 ) -> ReplicaSolution:
@@ -48,6 +49,7 @@ def solve_replicas(
     With a `cluster` the modelled time is minimised, and else the busiest rank's tokens. With `current`, a plan or a
     runtime's file, few experts are moved, and it is the default for what is left out. `placement` is what
     TensorRT-LLM ran while it counted slots. The result does not depend on `jobs`, the number of threads.
+    Leaving out the `evidence` that `check` needs saves time.
     """
     options, workers, model = options or ReplicaOptions(), Workers(jobs, on_progress), find_model(model, [])
     old = None if current is None else load_replica_plan(current, model, ranks)
@@ -85,11 +87,11 @@ def solve_replicas(
         else:
             placed = baselines[options.strategy]
         evaluation, scores = study.compare(placed, [*rivals, *baselines.items()], workers)
-        evidence = replica_evidence(study, placed, evaluation, workers)
+        record = replica_evidence(study, placed, evaluation, workers) if evidence else None
     # Layers that were not planned again, such as those for multi-token prediction, stay as they are.
     placed = dict(sorted({**(old.layers if old else {}), **placed}.items()))
     sources = tuple(map(source_of, workloads))
-    plan = ReplicaPlan(placed, model, study.cluster, study.options, sources, scores, evidence=evidence)
+    plan = ReplicaPlan(placed, model, study.cluster, study.options, sources, scores, evidence=record)
     return ReplicaSolution(plan, evaluation, chosen, change)
 
 
