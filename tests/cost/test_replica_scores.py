@@ -29,7 +29,7 @@ def figures(ranks, counts, dispatch="even", servers=1):
         ("by-rank", 2, [1 / 2, 1 / 4, 1 / 4], 1 / 4),
         # Ranks 0 to 2 use their own, and rank 3 that of its server.
         ("nearest", 2, [1 / 4, 1 / 4, 1 / 2], 0),
-        # In one server, rank 3 draws any of the three.
+        # In one server, rank 3 spreads its tokens over the three.
         ("nearest", 1, [1 / 3, 1 / 3, 1 / 3], 0),
     ],
 )
@@ -39,9 +39,9 @@ def test_rules_divide_an_expert_on_three_of_four_ranks(dispatch, servers, shares
     assert replicas.leaving[0] == pytest.approx(leaving)
 
 
-def test_a_draw_is_scored_by_its_outcomes_and_not_their_mean():
-    # Whichever replica rank 3 draws gets half of 12 tokens, against a mean of 3.
-    assert figures([[0], [0], [0], [1]], [[12, 0]], "nearest").balance == pytest.approx([2])
+def test_a_rank_without_a_near_replica_spreads_its_tokens():
+    # Each replica gets 3 tokens of its own rank and 1 of rank 3, against a mean of 3.
+    assert figures([[0], [0], [0], [1]], [[12, 0]], "nearest").balance == pytest.approx([4 / 3])
 
 
 def test_a_second_replica_on_a_gpu_gets_no_local_tokens():

@@ -3,7 +3,7 @@
 even     Every replica gets the same share.
 by-rank  Source rank r uses replica r modulo their number, counted in slot order.
 nearest  A source rank uses the first replica on its GPU; else the first on its server, unless that holds them
-         all; and the remaining ranks are dealt out over all replicas, the leftover ones by a draw.
+         all; and the remaining ranks spread their tokens over all replicas.
 """
 
 from typing import NamedTuple, get_args
@@ -39,20 +39,17 @@ class Fleet(NamedTuple):
 
 
 @step
-def divide(fleet: Fleet, slots: Ints, count: int, shares: Floats) -> int:
-    """Fill in the expected shares of one expert's `count` replicas, whose `slots` are in increasing order.
-
-    Returns how many of them get one more source rank than the others, by the runtime's draw.
-    """
+def divide(fleet: Fleet, slots: Ints, count: int, shares: Floats) -> None:
+    """Fill in the expected shares of one expert's `count` replicas, whose `slots` are in increasing order."""
     num_ranks, per_server = fleet.num_ranks, fleet.ranks_per_server
     if count == 1 or fleet.rule == EVEN:
         for index in range(count):
             shares[index] = 1 / count
-        return 0
+        return
     if fleet.rule == BY_RANK:
         for index in range(count):
             shares[index] = (num_ranks // count + (index < num_ranks % count)) / num_ranks
-        return 0
+        return
     slots_per_server = fleet.slots_per_rank * per_server
     spread = slots[0] // slots_per_server != slots[count - 1] // slots_per_server
     remaining, previous, first = num_ranks, -1, 0
@@ -71,7 +68,6 @@ def divide(fleet: Fleet, slots: Ints, count: int, shares: Floats) -> int:
         previous = rank
     for index in range(count):
         shares[index] = (shares[index] + remaining / count) / num_ranks
-    return remaining % count
 
 
 @step
@@ -115,13 +111,12 @@ def route(fleet: Fleet, slots: Ints, count: int, home: int, turn: int) -> int:
 
 
 @kernel
-def _list_replicas(fleet: Fleet, experts: Ints, replicas: "Replicas") -> None:
+def _list_replicas(fleet: Fleet, experts: Ints, listed: Ints, replicas: "Replicas") -> None:
     slots, starts = replicas.slots, replicas.starts
     for slot in range(len(experts)):
         starts[experts[slot] + 1] += 1
     for expert in range(len(starts) - 1):
         starts[expert + 1] += starts[expert]
-    listed = replicas.leftover
     for slot in range(len(experts)):
         expert = experts[slot]
         slots[starts[expert] + listed[expert]] = slot
@@ -130,7 +125,7 @@ def _list_replicas(fleet: Fleet, experts: Ints, replicas: "Replicas") -> None:
     for expert in range(len(starts) - 1):
         start, stop = starts[expert], starts[expert + 1]
         mine = slots[start:stop]
-        replicas.leftover[expert] = divide(fleet, mine, stop - start, replicas.shares[start:stop])
+        divide(fleet, mine, stop - start, replicas.shares[start:stop])
         for index in range(stop - start):
             replicas.leaving[expert] -= staying(fleet, mine, stop - start, index)
 
@@ -142,14 +137,13 @@ class Replicas(NamedTuple):
     ranks: Ints  # [slots]
     starts: Ints  # [experts + 1], where each expert's replicas begin
     shares: Floats  # [slots], the expected share of its expert's tokens
-    leftover: Ints  # [experts], the replicas that get one more source rank by the runtime's draw
     leaving: Floats  # [experts], the share of tokens that go to another server than their own
 
     @classmethod
     def of(cls, ranks: Ints, fleet: Fleet) -> "Replicas":
         experts = np.ascontiguousarray(ranks, np.int32).ravel()
         count = int(experts.max()) + 1
-        slots, starts, leftover = (np.zeros(size, np.int64) for size in (len(experts), count + 1, count))
-        replicas = cls(slots, slots.copy(), starts, np.empty(len(experts)), leftover, np.ones(count))
-        _list_replicas(fleet, experts, replicas)
+        slots, starts, listed = (np.zeros(size, np.int64) for size in (len(experts), count + 1, count))
+        replicas = cls(slots, slots.copy(), starts, np.empty(len(experts)), np.ones(count))
+        _list_replicas(fleet, experts, listed, replicas)
         return replicas

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 import numpy as np
 
@@ -12,7 +12,6 @@ from .demand import Sample, Steps
 from .dispatch import Fleet, Replicas
 from .timing import ClusterPrices, Flows
 
-_OUTCOMES = 8  # Of a runtime's draw among replicas.
 _MAX_MADE_UP_TOKENS = 1 << 14  # In one step. A larger one is priced by this many of its tokens.
 
 
@@ -113,8 +112,8 @@ class Scorer:
 
     def _figures(self, ranks: Ints, fleet: Fleet) -> Figures:
         replicas, prices = Replicas.of(ranks, fleet), self._exam.prices
-        balance, draws = np.empty(len(self.fractions)), _draws(len(replicas.leftover), self._layer)
-        _busiest(fleet, replicas, self.fractions, draws, np.empty(fleet.num_ranks), balance)
+        balance = np.empty(len(self.fractions))
+        _busiest(replicas, self.fractions, np.empty(fleet.num_ranks), balance)
         leaving = self.fractions @ replicas.leaving if fleet.num_servers > 1 else None
         if not self._exam.routed:
             return Figures(balance, leaving)
@@ -147,36 +146,18 @@ class Scorer:
 
 
 @kernel
-def _busiest(
-    fleet: Fleet, replicas: Replicas, fractions: Floats, draws: Floats, loads: Floats, balance: Floats
-) -> None:
-    """Fill in `balance` [steps]. Where the runtime draws lots, `draws` [outcomes, experts] decide them."""
-    num_steps, num_experts = fractions.shape
-    lots = False
-    for expert in range(num_experts):
-        lots |= replicas.leftover[expert] > 0
-    # Many steps take turns at the outcomes, and a few see them all.
-    repeats = len(draws) if lots and num_steps < 4 * len(draws) else 1
-    for index in range(num_steps):
-        total = 0.0
-        for repeat in range(repeats):
-            for rank in range(len(loads)):
-                loads[rank] = 0
-            for expert in range(num_experts):
-                start, count = replicas.starts[expert], replicas.starts[expert + 1] - replicas.starts[expert]
-                lucky = replicas.leftover[expert]
-                for turn in range(count):
-                    share = replicas.shares[start + turn]
-                    if lucky:
-                        place = (turn + int(draws[(index + repeat) % len(draws), expert] * count)) % count
-                        share += ((place < lucky) - lucky / count) / fleet.num_ranks
-                    rank = replicas.ranks[start + turn]
-                    loads[rank] += share * fractions[index, expert]
-            busiest = 1 / len(loads)  # A step without tokens is balanced.
-            for rank in range(len(loads)):
-                busiest = max(busiest, loads[rank])
-            total += busiest
-        balance[index] = total * len(loads) / repeats
+def _busiest(replicas: Replicas, fractions: Floats, loads: Floats, balance: Floats) -> None:
+    """Fill in `balance` [steps]. `loads` [ranks] is scratch space."""
+    for index in range(len(fractions)):
+        for rank in range(len(loads)):
+            loads[rank] = 0
+        for expert in range(fractions.shape[1]):
+            for replica in range(replicas.starts[expert], replicas.starts[expert + 1]):
+                loads[replicas.ranks[replica]] += replicas.shares[replica] * fractions[index, expert]
+        busiest = 1 / len(loads)  # A step without tokens is balanced.
+        for rank in range(len(loads)):
+            busiest = max(busiest, loads[rank])
+        balance[index] = busiest * len(loads)
 
 
 def _independent_tokens(counts: Ints, top_k: int, rng: np.random.Generator) -> Ints:
@@ -184,8 +165,3 @@ def _independent_tokens(counts: Ints, top_k: int, rng: np.random.Generator) -> I
     scale = min(_MAX_MADE_UP_TOKENS * top_k / max(float(counts.sum()), 1), 1)
     choices = rng.permutation(np.repeat(np.arange(len(counts)), np.rint(counts * scale).astype(np.int64)))
     return np.resize(choices, (-(-len(choices) // top_k), top_k))
-
-
-@lru_cache(maxsize=256)
-def _draws(num_experts: int, layer: int) -> Floats:
-    return np.random.default_rng(layer).random((_OUTCOMES, num_experts))

@@ -54,7 +54,7 @@ class Flows(NamedTuple):
         flows = cls(tokens, messages[0], messages[1], np.zeros(num_steps, np.int64))
         rank_of = np.arange(fleet.num_slots) // fleet.slots_per_rank
         places = np.stack([rank_of, rank_of - rank_of % fleet.ranks_per_server], axis=1)
-        reached, turns = np.full((2, fleet.num_ranks), -1, np.int64), np.zeros(len(replicas.leftover), np.int64)
+        reached, turns = np.full((2, fleet.num_ranks), -1, np.int64), np.zeros(len(replicas.leaving), np.int64)
         choices = np.ascontiguousarray(choices, np.int16)
         _send(fleet, replicas.slots, replicas.starts, places, choices, bounds, reached, turns, flows)
         return flows

@@ -14,7 +14,6 @@ from ...core.arrays import Floats
 from ...core.compiled import step
 from ..search.changes import Changes, forget, no_changes, note
 
-SHARE, JITTER = 0, 1
 _MEAN, _SECOND, _TERM = 0, 1, 2
 _KEPT, _TRIAL = 0, 1
 _SQUARINGS = 6
@@ -37,8 +36,8 @@ class Views(NamedTuple):
 
 
 class Ledger(NamedTuple):
-    held: Floats  # [bins, experts, 2], the share of the expert's tokens, and the variance of that share
-    trial: Floats  # [bins, 2, 2], the same for the two experts on trial; valid in the changed bins
+    held: Floats  # [bins, experts], the share of the expert's tokens
+    trial: Floats  # [bins, 2], the same for the two experts on trial; valid in the changed bins
     changes: Changes
     linked: Floats  # [bins, workloads, experts], each expert's covariance with the bin's others
     sums: Floats  # [2, bins, workloads, 3], kept and on trial
@@ -52,7 +51,7 @@ def empty_ledger(views: Views, num_ranks: int, num_servers: int) -> Ledger:
     (num_views, num_experts), num_workloads = views.mean.shape, len(views.read)
     bins = num_ranks + (num_servers if num_views > num_workloads else 0)
     return Ledger(
-        np.zeros((bins, num_experts, 2), np.float32), np.zeros((bins, 2, 2), np.float32), no_changes(bins),
+        np.zeros((bins, num_experts), np.float32), np.zeros((bins, 2), np.float32), no_changes(bins),
         np.zeros((bins, num_workloads, views.pairs.shape[1]), np.float32), np.zeros((2, bins, num_workloads, 3)),
         np.zeros((2, num_views)), np.zeros(num_views), np.zeros(num_views), num_ranks,
     )  # fmt: skip
@@ -62,9 +61,8 @@ def empty_ledger(views: Views, num_ranks: int, num_servers: int) -> Ledger:
 def open_bin(ledger: Ledger, place: int, first: int, second: int) -> None:
     """Let a move change `ledger.trial[place]`, which is about these two experts."""
     if note(ledger.changes, place):
-        for field in range(2):
-            ledger.trial[place, 0, field] = ledger.held[place, first, field]
-            ledger.trial[place, 1, field] = ledger.held[place, second, field]
+        ledger.trial[place, 0] = ledger.held[place, first]
+        ledger.trial[place, 1] = ledger.held[place, second]
 
 
 @step
@@ -116,12 +114,10 @@ def trial_change(ledger: Ledger, views: Views, first: int, second: int) -> float
             mean, moment, other = sums[_KEPT, place, workload, _MEAN], sums[_KEPT, place, workload, _SECOND], 0.0
             for side in range(2):
                 expert = second if side else first
-                old_load, old = _work(views, view, expert, float(ledger.held[place, expert, SHARE]))
-                new_load, new = _work(views, view, expert, float(ledger.trial[place, side, SHARE]))
-                jitter = float(ledger.trial[place, side, JITTER]) - float(ledger.held[place, expert, JITTER])
+                old_load, old = _work(views, view, expert, float(ledger.held[place, expert]))
+                new_load, new = _work(views, view, expert, float(ledger.trial[place, side]))
                 mean += new_load - old_load
                 moment += (new * new - old * old) * views.variance[view, expert]
-                moment += jitter * views.mean[view, expert] ** 2
                 if views.pairs.shape[1]:
                     linked = ledger.linked[place, workload, expert] + other * views.pairs[view, first, second]
                     moment += 2 * (new - old) * linked
@@ -150,14 +146,13 @@ def keep(ledger: Ledger, views: Views, first: int, second: int) -> bool:
                 ledger.sums[_KEPT, place, workload, field] = ledger.sums[_TRIAL, place, workload, field]
             for side in range(2 if views.pairs.shape[1] else 0):
                 expert = second if side else first
-                old = _work(views, view, expert, float(ledger.held[place, expert, SHARE]))[1]
-                gained = np.float32(_work(views, view, expert, float(ledger.trial[place, side, SHARE]))[1] - old)
+                old = _work(views, view, expert, float(ledger.held[place, expert]))[1]
+                gained = np.float32(_work(views, view, expert, float(ledger.trial[place, side]))[1] - old)
                 linked, pairs = ledger.linked[place, workload], views.pairs[view, expert]
                 for other in range(len(linked) if gained else 0):
                     linked[other] += gained * pairs[other]
-        for field in range(2):
-            ledger.held[place, second, field] = ledger.trial[place, 1, field]
-            ledger.held[place, first, field] = ledger.trial[place, 0, field]
+        ledger.held[place, second] = ledger.trial[place, 1]
+        ledger.held[place, first] = ledger.trial[place, 0]
     forget(ledger.changes)
     stale = False
     for view in range(len(views.weights)):

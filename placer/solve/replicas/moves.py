@@ -7,13 +7,11 @@ import numpy as np
 from ...core.arrays import Bools, Floats, Ints
 from ...core.compiled import int64, step, uint64
 from ...cost.replicas.dispatch import EVEN, Fleet, divide, staying
-from .ledger import JITTER, SHARE, Ledger, open_bin, strain
+from .ledger import Ledger, open_bin, strain
 
 NO_SLOT = -1
 _GOLDEN, _MIX_1, _MIX_2 = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
 _DRAWS_FOR_A_SPARE = 8
-# A draw among replicas has two outcomes, so its tails are shorter than the margin assumes.
-_JITTER_WEIGHT = 0.5
 
 
 class Board(NamedTuple):
@@ -97,12 +95,12 @@ def propose(board: Board, ledger: Ledger, mix: Mix) -> tuple[int, int, int]:
 @step
 def allowed(board: Board, ledger: Ledger, slot: int, expert: int, other: int, ceiling: float) -> bool:
     """Whether every expert keeps a slot, no replica's load grows past `ceiling`, and no rank holds one twice."""
-    if ledger.held[board.rank_of[slot], expert, SHARE] > 0:
+    if ledger.held[board.rank_of[slot], expert] > 0:
         return False
     if other == NO_SLOT:
         left = board.counts[board.experts[slot]] - 1
         return bool(left > 0 and board.loads[board.experts[slot]] <= ceiling * left)
-    return bool(ledger.held[board.rank_of[other], board.experts[slot], SHARE] == 0)
+    return bool(ledger.held[board.rank_of[other], board.experts[slot]] == 0)
 
 
 @step
@@ -143,20 +141,19 @@ def share_out(board: Board, ledger: Ledger, first: int, second: int, side: int, 
         for level in range(2 if num_servers else 1):
             place = num_ranks + board.server_of[slot] if level else int64(board.rank_of[slot])
             open_bin(ledger, place, first, second)
-            trial[place, side, SHARE] = trial[place, side, JITTER] = 0
+            trial[place, side] = 0
     count = _list_holders(board, expert, side, lost, gained)
     slots = board.holders[len(board.counts) + side]
-    luck = divide(fleet, slots, count, board.shares) / count
+    divide(fleet, slots, count, board.shares)
     for index in range(count):
         for level in range(2 if num_servers else 1):
             place = num_ranks + board.server_of[slots[index]] if level else int64(board.rank_of[slots[index]])
             open_bin(ledger, place, first, second)
             if level:
                 remote = board.shares[index] - staying(fleet, slots, count, index)
-                trial[place, side, SHARE] += remote * num_servers / (num_servers - 1)
+                trial[place, side] += remote * num_servers / (num_servers - 1)
             else:
-                trial[place, side, SHARE] = board.shares[index]
-                trial[place, side, JITTER] = _JITTER_WEIGHT * luck * (1 - luck) / num_ranks**2
+                trial[place, side] = board.shares[index]
 
 
 @step
@@ -170,14 +167,14 @@ def try_out(board: Board, ledger: Ledger, slot: int, expert: int, other: int) ->
         return
     # The two replicas take their shares with them, and no other changes.
     here, there = int64(board.rank_of[slot]), int64(board.rank_of[other])
-    given, taken = ledger.held[here, leaving, SHARE], ledger.held[there, expert, SHARE]
+    given, taken = ledger.held[here, leaving], ledger.held[there, expert]
     for _ in range(2 if len(trial) > ledger.num_ranks and board.server_of[slot] != board.server_of[other] else 1):
         open_bin(ledger, here, leaving, expert)
         open_bin(ledger, there, leaving, expert)
-        trial[here, 0, SHARE] -= given
-        trial[there, 0, SHARE] += given
-        trial[here, 1, SHARE] += taken
-        trial[there, 1, SHARE] -= taken
+        trial[here, 0] -= given
+        trial[there, 0] += given
+        trial[here, 1] += taken
+        trial[there, 1] -= taken
         here, there = ledger.num_ranks + board.server_of[slot], ledger.num_ranks + board.server_of[other]
 
 
