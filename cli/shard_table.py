@@ -54,7 +54,7 @@ def print_evaluation(out: Console, evaluation: Evaluation) -> None:
     out.print()
     if not all(row.fits for row in (plan, *evaluation.baselines)):
         out.print("* Does not fit in memory.")
-    out.print(f"+- is two standard errors over {evaluation.num_batches} simulated batches, drawn from:")
+    out.print(f"+- is two standard errors. The {evaluation.num_batches} simulated batches were drawn from:")
     for tokens in evaluation.workloads:
         out.print(f"  {tokens.name}: {_describe(tokens)}", soft_wrap=True)
     if any(tokens.generated for tokens in evaluation.workloads):

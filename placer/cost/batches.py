@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from ..core.arrays import Floats, Ints
 from ..core.choices import Phase
 from ..core.trace import Trace
 from .capacity import Capacity
+from .worth import batches_worth
 
 # At a drift of 1, a batch's tokens come from three passages of 256 tokens, not from the whole trace.
 _PASSAGE_TOKENS = 256
@@ -48,12 +50,13 @@ class Batches:
 class Draw:
     """Which tokens form each batch. Every layer sees the same ones, as it does in a real step."""
 
-    traces: tuple[Trace, ...]
-    workload: Ints  # [batches], an index into traces
+    sources: tuple[Workload, ...]
+    workload: Ints  # [batches], an index into sources
     tokens: Ints  # [batches, batch]
     homes: Ints  # [batches, batch]
     picks: Ints  # [batches, batch], a position among the token's experts
     weights: Floats  # [batches], summing to 1
+    phase: Phase
     capacity: Capacity | None = None
 
     @classmethod
@@ -85,16 +88,29 @@ class Draw:
         homes = (np.arange(batch) * num_nodes + rng.integers(num_nodes, size=(num_batches, 1))) // batch
         picks = rng.integers(workloads[0].trace.top_k, size=tokens.shape, dtype=np.int8)
         weights = shares[chosen] / counts[chosen]
-        traces = tuple(workload.trace for workload in workloads)
         return cls(
-            traces, chosen, tokens, homes.astype(np.int32), picks, weights / weights.sum(), workloads[0].capacity
+            tuple(workloads), chosen, tokens, homes.astype(np.int32), picks, weights / weights.sum(), phase,
+            workloads[0].capacity,
+        )  # fmt: skip
+
+    @property
+    def traces(self) -> tuple[Trace, ...]:
+        return tuple(source.trace for source in self.sources)
+
+    @cached_property
+    def worth(self) -> Floats:
+        """How many fresh batches each workload's tokens are worth, [workloads]."""
+        batch, prefill = self.tokens.shape[1], self.phase == "prefill"
+        return np.array(
+            [batches_worth(each.trace, each.tokens, batch, prefill or each.recorded) for each in self.sources]
         )
 
     def error(self, values: Floats) -> float:
-        """Two standard errors of the weighted mean of `values` [batches]."""
+        """Two standard errors of the weighted mean of `values` [batches], from sampling both batches and tokens."""
         counts = np.bincount(self.workload)[self.workload]
         deviations = values - np.bincount(self.workload, values)[self.workload] / counts
-        return float(2 * np.sqrt(np.sum((self.weights * deviations) ** 2 * counts / np.maximum(counts - 1, 1))))
+        variances = (self.weights * deviations) ** 2 * counts / np.maximum(counts - 1, 1)
+        return float(2 * np.sqrt(variances @ (1 + counts / self.worth[self.workload])))
 
     def layer(self, layer: int) -> Batches:
         """The batches as this decoder layer routed them."""

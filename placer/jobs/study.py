@@ -36,7 +36,7 @@ _TEST_TOKENS = 4096
 class Row(Struct, frozen=True):
     """One placement's modelled time for an MoE layer, in microseconds, averaged over layers and batches.
 
-    Each `_error` is two standard errors over the batches drawn. `over_plan` is this time over the plan's.
+    Each `_error` is two standard errors, as in `Draw.error`. `over_plan` is this time over the plan's.
     """
 
     name: str

@@ -74,5 +74,6 @@ def test_error_is_two_standard_errors_within_workloads():
     both = draw([Workload(constant(0), np.arange(9)), Workload(constant(1), np.arange(9))], 4, 1)
     values = np.zeros(4)
     values[both.workload == 0], values[both.workload == 1] = [1, 3], [100, 100]
-    # The first workload's mean has a standard error of 1 and counts half. The gap between workloads is no error.
-    assert both.error(values) == pytest.approx(1)
+    # The first workload's variance is 2, over two batches and nine tokens. It counts half, and the gap between
+    # workloads is no error.
+    assert both.error(values) == pytest.approx(np.sqrt(2 / 2 + 2 / 9))

@@ -142,7 +142,7 @@ class TokenDemand(_Traced):
             return Steps(batches.counts(self.num_experts), batches.experts.reshape(-1, self.top_k), batches)
 
         # Drawing more batches from the same few tokens adds no evidence.
-        return Sample(steps, np.arange(count), 1 / (1 / count + self.batch / len(self.members)))
+        return Sample(steps, np.arange(count), 1 / (1 / count + 1 / float(draw.worth[0])))
 
 
 @dataclass(frozen=True, eq=False)

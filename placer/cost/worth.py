@@ -1,0 +1,47 @@
+"""How much evidence some tokens hold. Those of one sequence choose alike, so it is less than their number says."""
+
+import numpy as np
+
+from ..core.arrays import Ints
+from ..core.trace import Trace
+
+_FEWEST_GROUPS = 4
+_PASSAGE_TOKENS = 512
+_LAYERS = 4
+
+
+def batches_worth(trace: Trace, tokens: Ints, batch: int, in_runs: bool) -> float:
+    """The variance of one batch's expert shares over that of the shares in all `tokens`.
+
+    However many batches are drawn from the tokens, their mean is no surer than that of this many fresh ones.
+    """
+    group = _groups(trace, tokens)
+    size = len(tokens) / (group.max() + 1)
+    effect = _design_effect(trace, tokens, group)
+    # A run of tokens varies with its sequence too, in proportion to its length.
+    run_effect = 1 + (effect - 1) * (min(batch, size) - 1) / max(size - 1, 1) if in_runs else 1
+    return float(len(tokens) * run_effect / (batch * effect))
+
+
+def _groups(trace: Trace, tokens: Ints) -> Ints:
+    """Each token's sequence, numbered from 0, or its passage where sequences are unknown or too few."""
+    if trace.sequence_ids is not None:
+        sequence = np.unique(trace.sequence_ids[tokens], return_inverse=True)[1]
+        if sequence.max() + 1 >= _FEWEST_GROUPS:
+            return sequence
+    count = min(max(len(tokens) // _PASSAGE_TOKENS, _FEWEST_GROUPS), len(tokens))
+    return np.arange(len(tokens)) * count // len(tokens)
+
+
+def _design_effect(trace: Trace, tokens: Ints, group: Ints) -> float:
+    """The variance of experts' shares when whole groups are sampled, over that when single tokens are."""
+    sizes, between, within = np.bincount(group), 0.0, 0.0
+    for column in np.unique(np.linspace(0, len(trace.layers) - 1, _LAYERS).astype(int)):
+        chosen = trace.topk_ids[tokens, column].astype(np.int64)
+        odds = np.bincount(chosen.ravel()) / len(tokens)
+        cells, counts = np.unique(group[:, None] * len(odds) + chosen, return_counts=True)
+        expected = sizes[cells // len(odds)] * odds[cells % len(odds)]
+        # The squared deviations of all cells, without listing the empty ones.
+        between += float(counts @ (counts - 2 * expected) + np.square(sizes).sum() * np.square(odds).sum())
+        within += float(len(tokens) * odds @ (1 - odds))
+    return max(between / within * len(sizes) / max(len(sizes) - 1, 1), 1.0) if within > 0 else 1.0
