@@ -25,7 +25,7 @@ TOKENS = 50_000
 def main(folder):
     generated, plan, page = folder / "trace.npz", folder / "plan.json", folder / "report.html"
     placer.write_trace(generate_trace(placer.read_model("deepseek-v3"), TOKENS), generated)
-    print_header("Input", "Solved with", "`evaluate`, s", "`report`, s", "`write_report`, s", "Peak GB", "Page, MB")
+    print_header("Input", "Solved with", "`evaluate`, s", "`report`, s", "`write_report`, s", "Page, MB")
     for name, options in CASES:
         trace = "sample" if name == "sample" else generated
         run(PLACER, "solve", trace, *options.split(), "-o", plan)
@@ -34,7 +34,7 @@ def main(folder):
         start = time.perf_counter()
         placer.write_report(plan, trace, output=page)
         seconds = (scored.seconds, drawn.seconds, time.perf_counter() - start)
-        print_row(name, f"`{options}`", *seconds, f"{drawn.peak_gb:.2f}", page.stat().st_size / 1e6)
+        print_row(name, f"`{options}`", *seconds, page.stat().st_size / 1e6)
 
 
 def _one_layer(path):

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..core.arrays import Floats, Ints
 from .floorplan import Floorplan
-from .matrices import HEIGHT_PX, holdings_figure
+from .matrices import holdings_figure
 from .page import Chart
 from .panels import Panels, lines
 from .style import BLUES, BUS, INSIDE, RULE, SERIES, Spec, axis, figure, named_rows, rounded
@@ -15,6 +15,7 @@ from .style import BLUES, BUS, INSIDE, RULE, SERIES, Spec, axis, figure, named_r
 _REGION_NAMES = (ascii_letters[26:] + ascii_letters[:26])[:40]
 _SIDE = 0.84
 _MOST_LABELS = 600
+_MOST_LEVEL_LABELS = 28  # In one region's row. More are turned on their side.
 
 SLOTS = Chart(
     "placement",
@@ -93,13 +94,19 @@ def _by_region(shares: Floats, region_of: Ints, plan: Floorplan, basis: str) -> 
         "base": rounded((np.cumsum(held, axis=1) - held)[region, expert], 6), "text": expert.astype(str).tolist(),
         "marker": {"color": colours[region].tolist(), "line": {"color": "white", "width": 1}},
         "customdata": rounded(parts), "hovertemplate": "%{customdata:.1%} of expert %{text}<extra></extra>",
-        **INSIDE,
+        **INSIDE, "textangle": 0 if np.bincount(region).max() <= _MOST_LEVEL_LABELS else -90,
     }  # fmt: skip
     drawn = panels.figure([[*_backdrop(panels), nodes], [rows]], ["Regions", "Their experts"], basis, showlegend=False)
     layout = drawn["layout"]
     layout["xaxis2"] |= {"range": [0, float(held.sum(axis=1).max())]}
     layout["yaxis2"] = named_rows(names[:count].tolist()) | {"domain": layout["yaxis2"]["domain"], "anchor": "x2"}
-    layout["height"] = max(layout["height"], min(18 * count + 80, HEIGHT_PX + 100) * (1 + panels.stacked))
+    rows_px = 22 * count + 80
+    if panels.stacked:
+        map_px = layout["height"] // 2
+        layout["height"] = total_px = map_px + rows_px
+        layout["yaxis"]["domain"] = [rows_px / total_px, 1 - 20 / total_px]
+        layout["yaxis2"]["domain"] = [0, (rows_px - 40) / total_px]
+    layout["height"] = max(layout["height"], rows_px)
     return drawn
 
 

@@ -30,7 +30,9 @@ class Floorplan:
         """The lowest and the highest corner, [2, 2]."""
         half = np.array([1, self.stretch]) * self.side / 2
         corners = (self.centres - half, self.centres + half)
-        points = np.concatenate([*corners, self.switches, self.wires.reshape(-1, 2), self.buses.reshape(-1, 2)])
+        points = np.concatenate(
+            [*corners, self.switches - half / 2, self.wires.reshape(-1, 2), self.buses.reshape(-1, 2)]
+        )
         return np.array([points.min(axis=0) - 0.15, points.max(axis=0) + 0.15])
 
 
