@@ -32,6 +32,7 @@ from . import options
 @click.option("--efficiency", type=float, help="The share of peak FLOPS that kernels reach.  [default: 0.45]")
 @click.option("--effort", type=options.choice(Effort), help="For the expert order.  [default: quick]")
 @click.option("--seed", type=int, help="For the expert order.  [default: 0]")
+@click.option("--skip-steps", type=int, help="Leave out this many leading steps of a TRACE, such as warm-up.")
 @click.option("--jobs", type=int, help="Threads. Results do not depend on it.  [default: all cores]")
 @click.option("--all", "show_all", is_flag=True, help="List every valid mesh, as --json does.")
 @click.option(

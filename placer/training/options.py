@@ -15,7 +15,7 @@ class MeshOptions(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
     """Each field is the `placer mesh` option of the same name; `framework` is `--for`. Batches count sequences.
 
     A plan fills in `servers` and `global_batch`. Without `micro_batch` or `recompute`, each mesh gets the fastest
-    that fits. Without a `framework`, a mesh must suit both. `effort` and `seed` are for the expert order.
+    that fits. Without a `framework`, a mesh must suit both. The last three are for the expert order.
     """
 
     servers: int | None = None
@@ -28,6 +28,7 @@ class MeshOptions(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
     efficiency: float = 0.45
     effort: Effort | None = None
     seed: int | None = None
+    skip_steps: int | None = None
 
     def __post_init__(self) -> None:
         require_choice("--for", self.framework or "transformers", get_args(Framework))

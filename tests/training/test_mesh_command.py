@@ -125,6 +125,8 @@ def test_the_order_keeps_routing_groups(small_model, make_trace, ep, has_order):
     if has_order:
         assert old_ids_by_layer(order.plan, model)[0].shape == (ep, 24 // ep)
         assert order.balance.mean < order.unordered
+        solved = placer.solve_replicas(make_trace(model), ep, 24, options=order.plan.options).plan
+        assert np.array_equal(solved.layers[1], order.plan.layers[1])
     else:
         assert order.balance.mean == order.unordered > 1
 

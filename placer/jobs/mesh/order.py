@@ -1,22 +1,28 @@
 """The best expert order for an expert-parallel size, from the replica solver with one slot for each expert."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from msgspec import Struct
 
+from ...core.arrays import Ints
 from ...core.choices import Basis
 from ...core.limits import MAX_BATCH
 from ...core.loads import Loads
-from ...core.replicas import ReplicaOptions, ReplicaPlan
+from ...core.parallel import Workers
+from ...core.replicas import ReplicaOptions, ReplicaPlan, default_layout
 from ...core.trace import Trace
+from ...solve.effort import Deadline
+from ...solve.replicas.pipeline import place_layer
 from ...training.run import Run
 from ...training.shares import Balance
-from ..replicas.results import ReplicaRow
-from ..replicas.solve import solve_replicas
+from ..inputs import source_of
+from ..replicas.notes import input_notes
+from ..replicas.study import Entry, Placement, ReplicaStudy
 
 
 class Order(Struct, frozen=True, kw_only=True):
-    """`plan` is for `placer permute`, or None where no renumbering can change a rank's load."""
+    """`plan` is for `placer permute`, or None where the experts keep their order."""
 
     plan: ReplicaPlan | None
     balance: Balance
@@ -26,33 +32,44 @@ class Order(Struct, frozen=True, kw_only=True):
     notes: list[str]
 
 
-def order_experts(workloads: Sequence[Trace | Loads], ep: int, run: Run, jobs: int | None) -> Order:
-    model, groups = run.model, run.model.num_groups
+def order_experts(workloads: Sequence[Trace | Loads], ep: int, run: Run, workers: Workers) -> Order:
+    """The frameworks send a token once for each expert, so the busiest rank sets the time of the traffic too.
+
+    `solve_replicas` would also route every token for each serving runtime, which takes many times as long.
+    """
+    model, groups, layers = run.model, run.model.num_groups, run.model.moe_layers
     # Routing groups stay whole if each is the solver's "server", or lies within a rank.
     movable = ep not in (model.num_experts, groups) and 0 in (ep % groups, groups % ep)
     grouped = movable and groups > 1
     # A batch longer than every trace would only go round it again.
     longest = max(each.num_tokens if isinstance(each, Trace) else MAX_BATCH for each in workloads)
     options = ReplicaOptions(
-        servers=min(ep, groups) if grouped else 1, keep_groups=grouped, strategy="placer" if movable else "default",
-        dispatch="even", batch=min(ep * run.options.sequence_length, longest, MAX_BATCH), phase="prefill",
-        effort=run.options.effort or "quick", seed=run.options.seed or 0,
+        servers=min(ep, groups) if grouped else 1, keep_groups=grouped, dispatch="even", phase="prefill",
+        batch=min(ep * run.options.sequence_length, longest, MAX_BATCH), effort=run.options.effort or "quick",
+        seed=run.options.seed or 0, skip_steps=run.options.skip_steps or 0,
     )  # fmt: skip
-    # The frameworks send a token once for each expert, so the busiest rank sets the traffic's time too.
-    solution = solve_replicas(workloads, ep, model.num_experts, model, None, options, jobs=jobs, evidence=False)
-    evaluation = solution.evaluation
-    default = next(row for row in evaluation.baselines if row.name == "default")
-    mean = _sampled(evaluation.plan)
-    bases: list[Basis] = [each.basis for each in evaluation.workloads]
+    shape = (model.num_experts, ep, model.num_experts)
+    study = ReplicaStudy(workloads, ["split"] * len(workloads), layers, shape, model, None, options)
+    numbered = dict.fromkeys(layers, default_layout(*shape))
+    with workers.one_thread_each():
+        ordered = _search(study, workers, f"Order, ep {ep}") if movable else numbered
+        exam = replace(study.estimate or study.test, routed=False)
+        new, old = study.measure({"new": Entry(ordered), "old": Entry(numbered)}, workers, exam).values()
+    sources = tuple(map(source_of, workloads))
     return Order(
-        plan=solution.plan if movable else None,
-        balance=Balance(mean, max(mean, *evaluation.plan.objective_by_layer.values())),
-        unordered=_sampled(default),
-        basis="in-sample" if "in-sample" in bases else "held-out",
-        scored_tokens=min((each.scored for each in evaluation.workloads if each.unit == "tokens"), default=None),
-        notes=evaluation.notes,
+        plan=ReplicaPlan(ordered, model, None, study.options, sources) if movable else None,
+        balance=Balance(new.mean(new.balance), float((new.weights * new.balance).sum(axis=1).max())),
+        unordered=old.mean(old.balance),
+        basis=study.basis,
+        scored_tokens=min((len(each.test.members) for each in study.parts if each.test.unit == "tokens"), default=None),
+        notes=input_notes(study.parts, timed=False, batch_given=False),
     )
 
 
-def _sampled(row: ReplicaRow) -> float:
-    return row.batch_balance or row.balance
+def _search(study: ReplicaStudy, workers: Workers, stage: str) -> Placement:
+    problem, trial, validation = study.problem, study.trial, study.validation
+
+    def place(layer: int) -> Ints:
+        return place_layer(problem, trial, validation, layer, problem.baselines(layer), Deadline(None))[1]
+
+    return dict(zip(study.layers, workers.map(place, study.layers, stage), strict=True))

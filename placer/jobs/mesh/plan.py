@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from ...core.cluster import Cluster
 from ...core.errors import InputError
-from ...core.parallel import Progress
+from ...core.parallel import Progress, Workers
 from ...formats.hardware import read_cluster
 from ...training.mesh import Mesh, parse_mesh
 from ...training.options import MeshOptions
@@ -46,12 +46,12 @@ def plan_mesh(
     With `inputs`, traces or loads, every EP size is priced at its busiest rank under the best expert order, and
     `model` may be None if they name it. A `mesh` is chosen instead of the fastest, or refused if it is not valid.
     """
-    options, model = options or MeshOptions(), find_model(model, [])
+    options, workers, model = options or MeshOptions(), Workers(jobs, on_progress), find_model(model, [])
     mesh = parse_mesh(mesh) if isinstance(mesh, str) else mesh
     if not inputs and model is None:
         raise InputError("give --model, a preset such as qwen3-30b-a3b or a config.json, or a trace that names it")
-    if not inputs and (options.effort, options.seed, jobs) != (None, None, None):
-        raise InputError("--effort, --seed and --jobs are for the expert order, which needs a trace. Give one")
+    if not inputs and {options.effort, options.seed, options.skip_steps, jobs} != {None}:
+        raise InputError("--effort, --seed, --skip-steps and --jobs are for the expert order, which needs a trace")
     workloads = load_workloads(inputs, model) if inputs else []
     cluster = cluster if isinstance(cluster, Cluster) else read_cluster(cluster)
     run = Run.of(require_model(model, workloads), cluster, ranks, options)
@@ -60,12 +60,8 @@ def plan_mesh(
         require_valid(mesh, run)
     meshes = valid_meshes(run)
 
-    orders: dict[int, Order] = {}
     sizes = sorted({each.ep for each in meshes} - {1}) if workloads else []
-    for done, ep in enumerate(sizes):
-        if on_progress:
-            on_progress("Expert order", done, len(sizes))
-        orders[ep] = order_experts(workloads, ep, run, jobs)
+    orders = {ep: order_experts(workloads, ep, run, workers) for ep in sizes}
     ranked = rank(meshes, run, {ep: order.balance for ep, order in orders.items()})
     chosen = next((each for each in ranked if (each.mesh == mesh if mesh else each.fits)), None)
     order = orders.get(chosen.mesh.ep) if chosen else None
