@@ -4,29 +4,25 @@ from typing import Any
 
 import click
 
-from placer import InputError, __version__
+from placer import __version__
 
 from . import batch, check, evaluate, export, fidelity, inspect, mesh, permute, record, report, solve, tune
+from .failures import plain_failures, unwinding_on_sigterm
 
 _COMMANDS = (solve, evaluate, export, check, batch, report, inspect, record, permute, tune, fidelity, mesh)
-
-
-class _BadInput(click.ClickException):
-    exit_code = 2
 
 
 class _Placer(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with plain_failures():  # --help and --version print here.
+            return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
-        try:
+        with plain_failures(), unwinding_on_sigterm():
             return super().invoke(ctx)
-        except InputError as error:
-            raise _BadInput(str(error)) from error
-        except KeyboardInterrupt:
-            click.echo("Interrupted.", err=True)
-            ctx.exit(130)
 
 
 @click.group(

@@ -15,11 +15,17 @@ from rich.table import Table
 from placer.core import parallel
 
 
+class _Output(Console):
+    def on_broken_pipe(self) -> None:
+        """Left to itself, rich exits with status 1, which from `check` means a regression."""
+        raise BrokenPipeError
+
+
 def console() -> Console:
     """Standard output. Names from users' files are never read as markup, and never fail to encode."""
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    return Console(markup=False, highlight=False, emoji=False)
+    return _Output(markup=False, highlight=False, emoji=False)
 
 
 def print_json(document: object) -> None:
