@@ -12,6 +12,7 @@ from .errors import InputError
 from .layers import find_rows, mismatch
 from .limits import MAX_EXPERTS, MAX_LAYERS
 from .model import Model
+from .numbering import require_decoder_numbers
 
 MAX_COUNT = 10**12  # Far above real use, and low enough that sums stay within 64 bits.
 ASSUMED_TOP_K = 8  # Without a model to say.
@@ -126,5 +127,6 @@ class Loads:
         if self.num_experts != model.num_experts:
             problem = f"it counts {self.num_experts} experts a layer, and the model has {model.num_experts}"
             raise mismatch(self.name, model, problem)
+        require_decoder_numbers(self.name, self.layer_ids, model)
         rows = find_rows(self.name, self.layer_ids, len(self.layers), model, wanted)
         return replace(self, counts=self.counts[:, rows], layer_ids=wanted, model=model)

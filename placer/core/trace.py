@@ -12,6 +12,7 @@ from .errors import InputError
 from .layers import find_rows, mismatch
 from .limits import MAX_EXPERTS, MAX_LAYERS, MAX_TOP_K
 from .model import Model
+from .numbering import require_decoder_numbers
 
 _CHUNK_TOKENS = 4096
 
@@ -41,6 +42,8 @@ class Trace:
         object.__setattr__(self, "topk_ids", ids.astype(np.min_scalar_type(ids.max()), copy=False))
         if self.layer_ids is not None and not len(set(self.layer_ids)) == len(self.layer_ids) == ids.shape[1]:
             raise self._error(f"layer_ids must name each of its {ids.shape[1]} layers once")
+        if not 0 <= min(self.layers) <= max(self.layers) < MAX_LAYERS:
+            raise self._error(f"its layer numbers must lie within 0 to {MAX_LAYERS - 1}")
         for field, labels in (("sequence_ids", self.sequence_ids), ("step_ids", self.step_ids)):
             if labels is not None and labels.shape != ids.shape[:1]:
                 raise self._error(f"{field} must have one entry for each of its {len(ids)} tokens")
@@ -74,6 +77,7 @@ class Trace:
         wanted = tuple(layers or model.moe_layers)
         if self.top_k != model.top_k:
             raise mismatch(self.name, model, f"tokens choose {self.top_k} experts here and {model.top_k} in the model")
+        require_decoder_numbers(self.name, self.layer_ids, model)
         rows = find_rows(self.name, self.layer_ids, len(self.layers), model, wanted)
         trace = replace(self._take(rows), layer_ids=wanted, model=model)
         trace._check_experts(model)
@@ -93,7 +97,7 @@ class Trace:
     def _check_experts(self, model: Model) -> None:
         ids, highest = self.topk_ids, int(self.topk_ids.max())
         if highest == model.num_experts and ids.min() == 1:
-            raise self._error(f"its expert ids run from 1 to {highest}. Ids start at 0: subtract 1 from each")
+            raise self._error(f"its expert ids run from 1 to {highest}. Ids start at 0: subtract 1, or check --model")
         # With this many choices, a real router would have reached the upper half of its experts.
         too_few = 2 * highest < model.num_experts - 1 and ids.size >= 1000 * model.num_experts
         if highest >= model.num_experts or too_few:

@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import os
+import re
 import secrets
 import stat
 import zlib
@@ -17,6 +18,7 @@ from .limits import require_expansion, require_size
 
 _GZIP_MAGIC = b"\x1f\x8b"
 _CHUNK_BYTES = 1 << 20
+_COMMENTS_ABOVE_JSON = re.compile(rb"(?:\s*+(?:#|//)[^\r\n]*+)++(?=\s*+[{\[])")
 
 
 @contextmanager
@@ -34,6 +36,8 @@ def blame(place: str | Path) -> Iterator[None]:
 def reading(path: str | Path, max_bytes: int) -> Iterator[BinaryIO]:
     """Open a seekable file, expanding gzip. Whatever goes wrong inside names the file."""
     with blame(path):
+        if "\0" in str(path):  # From a name in another file.
+            raise InputError("no file can have such a name. Check the path")
         try:
             with Path(path).open("rb") as file:
                 status = os.fstat(file.fileno())
@@ -72,9 +76,23 @@ def _in_memory(source: BufferedIOBase, max_bytes: int, packed: BinaryIO | None =
     return copy
 
 
-def utf8_bytes(file: BinaryIO) -> bytes:
-    """The content without a byte-order mark, for parsers that decode UTF-8 themselves."""
-    return file.read().removeprefix(codecs.BOM_UTF8)
+def utf8_bytes(file: BinaryIO, max_bytes: int = -1) -> bytes:
+    """The content, for parsers that decode UTF-8 themselves. Without a byte-order mark, or comments above JSON."""
+    data = file.read(max_bytes).removeprefix(codecs.BOM_UTF8)
+    if comments := _COMMENTS_ABOVE_JSON.match(data):
+        return b"\n" * comments[0].count(b"\n") + data[comments.end() :]  # Errors still name the right line.
+    return data
+
+
+def require_file_size(file: BinaryIO, max_bytes: int) -> None:
+    """Apply a format's own limit, once the content has told the format. `file` stays at its start."""
+    require_size(file.seek(0, os.SEEK_END), max_bytes)
+    file.seek(0)
+
+
+def readable_name(path: str | Path) -> str:
+    """A path as text that plans and JSON can hold. Old archives have names that are not UTF-8."""
+    return os.fsencode(path).decode(errors="replace")
 
 
 @contextmanager

@@ -3,19 +3,21 @@
 import re
 import tomllib
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 
+from ..core.choices import Meeting, Reduction, Routing
 from ..core.cluster import Cluster
-from ..core.errors import InputError
+from ..core.errors import InputError, require_choice
 from ..core.hardware import Hardware
 from .documents import checking_fields
-from .files import reading
+from .files import readable_name, reading
 from .limits import MAX_SETTINGS_BYTES
 from .presets import locate, presets, suggestion
 
 _CLUSTER_FIELDS = {"gpus_per_server", "network_bandwidth"}
+_CHOICES = {"meeting": get_args(Meeting), "reduction": get_args(Reduction), "routing": get_args(Routing)}
 
 
 def hardware_presets() -> list[str]:
@@ -48,7 +50,7 @@ def _read(preset_or_path: str | Path) -> Hardware | Cluster:
         except ValueError as error:
             raise InputError(f'{error}. Write TOML, such as topology = "mesh:4x8"') from error
         with checking_fields():
-            name = Path(path.name.removesuffix(".gz")).stem
+            name = readable_name(Path(path.name.removesuffix(".gz")).stem)
             kind: Any = Cluster if _CLUSTER_FIELDS & set(map(_field_name, table)) else Hardware
             fields = {"name": name} | _fields(table, kind.__struct_fields__)
             hardware: Hardware | Cluster = msgspec.convert(fields, kind, strict=False)
@@ -72,4 +74,6 @@ def _fields(table: dict[str, Any], known: tuple[str, ...]) -> dict[str, Any]:
         if field in fields:
             raise InputError(f"{field} is set twice. Keep one")
         fields[field] = value.strip().lower() if isinstance(value, str) and field != "name" else value
+        if field in _CHOICES:  # msgspec would not list them.
+            require_choice(field, fields[field], _CHOICES[field])
     return fields

@@ -7,7 +7,7 @@ from ..core.errors import InputError, require_range
 from ..core.limits import MAX_LAYERS
 from ..core.model import Model
 from .config_fields import Config, get, size
-from .files import blame, reading
+from .files import blame, readable_name, reading, utf8_bytes
 from .limits import MAX_SETTINGS_BYTES
 from .model_body import read_body
 from .presets import locate, presets
@@ -40,7 +40,7 @@ def read_model(preset_or_path: str | Path) -> Model:
     if path.is_dir():
         path /= "config.json"
     with reading(path, MAX_SETTINGS_BYTES) as file:
-        text = file.read().decode("utf-8-sig")
+        text = utf8_bytes(file).decode()
         try:
             # Transformers writes Infinity into some configs, which only this parser accepts.
             config = json.loads(text)
@@ -48,7 +48,7 @@ def read_model(preset_or_path: str | Path) -> Model:
             raise InputError(f"it is not valid JSON ({error}). Correct it, or copy it again") from error
         if not isinstance(config, dict):
             raise InputError("it is not a JSON object. Use the model's config.json")
-        return _build(config, _model_name(path))
+        return _build(config, readable_name(_model_name(path)))
 
 
 def model_from_config(config: Config, name: str) -> Model:

@@ -1,6 +1,5 @@
 """An open file, with what is needed to tell its format from its content."""
 
-import codecs
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -8,7 +7,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from .arrays import ZIP_MAGIC, archive_names
-from .files import reading
+from .files import readable_name, reading, utf8_bytes
 
 HEAD_BYTES = 1 << 16
 
@@ -17,7 +16,7 @@ HEAD_BYTES = 1 << 16
 class Opened:
     file: BinaryIO  # At its start.
     name: str
-    head: bytes  # The first bytes after any byte-order mark.
+    head: bytes  # The first bytes, as `utf8_bytes` gives them.
     members: frozenset[str]  # What a zip archive holds, named as `read_npz` names it.
 
     @property
@@ -32,7 +31,7 @@ class Opened:
 def opened(path: str | Path, max_bytes: int, name: str | None = None) -> Iterator[Opened]:
     """Like `reading`, of which it has the limits and the errors."""
     with reading(path, max_bytes) as file:
-        head = file.read(HEAD_BYTES).removeprefix(codecs.BOM_UTF8)
+        head = utf8_bytes(file, HEAD_BYTES)
         members = frozenset(archive_names(file) if head.startswith(ZIP_MAGIC) else ())
         file.seek(0)
-        yield Opened(file, name or str(path), head, members)
+        yield Opened(file, readable_name(name or path), head, members)

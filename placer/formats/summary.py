@@ -4,10 +4,10 @@ import csv
 import re
 from io import StringIO
 from pathlib import Path
-from typing import Any, Final, Literal, get_args
+from typing import Annotated, Any, Final, Literal, get_args
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
 from ..core.choices import Accounting, Basis
@@ -23,14 +23,15 @@ _VERSION = 1
 
 Axis = Literal["topology", "tflops", "link_bandwidth", "batch", "slots"]
 AXES: tuple[Axis, ...] = get_args(Axis)
+_Figure = Annotated[float, Meta(ge=-1e18, le=1e18)]  # Bounds also keep out "nan" and "inf", which are read as floats.
 
 
 class Setting(Struct, frozen=True, kw_only=True):
     """A job's value on every axis that can be swept. None where it has none, or leaves it to the input."""
 
     topology: str | None = None
-    tflops: float | None = None
-    link_bandwidth: float | None = None
+    tflops: _Figure | None = None
+    link_bandwidth: _Figure | None = None
     batch: int | None = None
     slots: int | None = None
 
@@ -40,9 +41,9 @@ class Baseline(Struct, frozen=True, kw_only=True):
 
     name: str
     label: str
-    value: float
-    gain: float
-    gain_error: float | None
+    value: _Figure
+    gain: _Figure
+    gain_error: _Figure | None
     fits: bool = True
 
 
@@ -55,13 +56,13 @@ class Result(Struct, frozen=True, kw_only=True):
     model: str | None
     basis: Basis
     unit: Literal["us", "balance"]
-    value: float
-    error: float | None
-    floor: float | None
-    compute_us: float | None = None
-    traffic_us: float | None = None
-    balance: float | None = None
-    fullest_node_gb: float | None = None
+    value: _Figure
+    error: _Figure | None
+    floor: _Figure | None
+    compute_us: _Figure | None = None
+    traffic_us: _Figure | None = None
+    balance: _Figure | None = None
+    fullest_node_gb: _Figure | None = None
     baselines: tuple[Baseline, ...]
 
     @property

@@ -10,8 +10,10 @@ from ..core.arrays import Ints
 from ..core.errors import InputError
 from .arrays import number_array, require_sane_archive, whole_numbers
 from .files import blame
-from .limits import MAX_TRACE_BYTES, require_expansion
+from .limits import MAX_PLAN_BYTES, MAX_TRACE_BYTES, require_expansion, require_size
 from .opened import Opened
+
+_MAX_AXES = 64  # NumPy's.
 
 
 def is_torch_file(source: Opened) -> bool:
@@ -33,6 +35,8 @@ def load_torch_file(source: Opened) -> Any:
         raise InputError(
             "it holds pickled objects, which are never loaded, or is damaged. Save only tensors, lists and dicts"
         ) from error
+    except MemoryError:
+        raise
     except Exception as error:  # A damaged pickle can raise nearly anything.
         raise InputError(f"it is cut short or damaged ({error!s:.100}). Copy or write it again") from error
 
@@ -42,6 +46,12 @@ def whole_tensor(value: Any) -> Ints:
     import torch
 
     if not isinstance(value, torch.Tensor):
+        # A pickle can list one list many times over, at every depth.
+        size, inner = 1, value
+        for _ in range(_MAX_AXES):
+            if isinstance(inner, list | tuple) and inner:
+                size, inner = size * len(inner), inner[0]
+        require_size(8 * size * (inner.numel() if isinstance(inner, torch.Tensor) else 1), MAX_PLAN_BYTES)
         return whole_numbers(number_array(value))
     if value.layout != torch.strided or value.is_meta or value.is_quantized or value.is_nested or value.is_complex():
         raise InputError("it is not a plain tensor. Save a dense tensor of whole numbers")

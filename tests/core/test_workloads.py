@@ -36,7 +36,7 @@ def test_scores_and_predictions_follow_their_layers(model):
     ("trace", "message"),
     [
         (Trace(IDS[:, :1]), "it has 1 layers, and the model 3, of which 2 are MoE"),
-        (Trace(IDS[:, :2], (0, 1)), "lacks 1 of the 2 MoE layers needed for tiny, starting with layer 2"),
+        (Trace(IDS[:, :1], (1,)), "lacks 1 of the 2 MoE layers needed for tiny, starting with layer 2"),
         (Trace(IDS, (1, 2, 4)), "its layers are 1 to 4"),
         (Trace(IDS[:, :, :1]), "tokens choose 1 experts here and 2 in the model"),
         (Trace(IDS + 1), "Ids start at 0"),

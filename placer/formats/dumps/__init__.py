@@ -10,7 +10,7 @@ from ...core.loads import Loads
 from ...core.model import Model
 from ...core.replicas import ReplicaPlan
 from ...core.trace import Trace
-from ..files import blame
+from ..files import blame, readable_name
 from ..limits import MAX_TRACE_BYTES
 from ..opened import Opened, opened
 from . import logical_count, routed_experts, sglang_recorder, tensorrt_llm, vllm_counts
@@ -63,7 +63,7 @@ def read_folder(folder: Path, model: Model | None, placement: ReplicaPlan | None
             examples = " and ".join(members[0].name for members in found.values())
             raise InputError(f"it mixes kinds of dump, such as {examples}. Keep each dump in a folder of its own")
         ((dump_format, members),) = found.items()
-        return dump_format.join(_parts(dump_format, members, model), str(folder))
+        return dump_format.join(_parts(dump_format, members, model), readable_name(folder))
 
 
 def _parts(dump_format: DumpFormat, paths: list[Path], model: Model | None) -> Iterator[Any]:

@@ -15,7 +15,7 @@ from ...core.model import Model
 from ...core.replicas import ReplicaPlan
 from ..arrays import whole_numbers
 from ..documents import decode_json
-from ..files import reading, utf8_bytes
+from ..files import readable_name, reading, utf8_bytes
 from ..limits import MAX_SETTINGS_BYTES, MAX_TRACE_BYTES
 from ..opened import Opened
 from .parts import fold_slots, require_all_ranks, wide_counts
@@ -67,7 +67,7 @@ def read(folder: Path, paths: Sequence[Path], model: Model | None, placement: Re
         _require_experts(width, model)
     else:
         counts = fold_slots(counts, _slot_to_expert(placement, layers, width))
-    return Loads(counts, tuple(layers), runtime="tensorrt-llm", name=str(folder))
+    return Loads(counts, tuple(layers), runtime="tensorrt-llm", name=readable_name(folder))
 
 
 def _read_rank(path: Path, width: int) -> dict[tuple[int, int], Ints]:

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ...core.arrays import Ints
-from ...core.errors import InputError
+from ...core.errors import InputError, require_range
+from ...core.limits import MAX_LAYERS
 from ...core.loads import Loads
 from ...core.model import Model
 from ..arrays import read_npz, whole_numbers
@@ -28,6 +29,7 @@ def matches(source: Opened) -> bool:
 def read_part(source: Opened, model: Model | None) -> _RankFile:
     arrays = read_npz(source.file, MAX_TRACE_BYTES, ["counts", "layer_ids"], ["dp_rank"])
     counts, layer_ids = whole_numbers(arrays["counts"]), whole_numbers(arrays["layer_ids"])
+    require_range("the number of its layers", layer_ids.size, 1, MAX_LAYERS)
     if counts.ndim != 2 or layer_ids.shape != counts.shape[:1]:
         raise InputError(
             f"counts is {counts.shape} and layer_ids {layer_ids.shape}. Save them as [layers, experts] and [layers]"

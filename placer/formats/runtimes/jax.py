@@ -3,7 +3,7 @@
 JAX has no placement file, so this JSON is our own. Reading or writing it does not need JAX.
 """
 
-from typing import Annotated, Final, Literal
+from typing import Annotated, Final
 
 import numpy as np
 from msgspec import Meta, Struct
@@ -49,7 +49,7 @@ class _Layer(Struct):
 
 
 class _Document(Struct):
-    version: Literal[1]
+    version: Annotated[int, Meta(ge=1, le=1)]
     mesh: _Mesh
     layers: list[_Layer]
 

@@ -11,7 +11,8 @@ from ...core.errors import InputError
 from ...core.model import Model
 from ...core.replicas import ReplicaPlan
 from ..documents import checking_fields
-from ..limits import MAX_SETTINGS_BYTES, require_size
+from ..files import require_file_size
+from ..limits import MAX_SETTINGS_BYTES
 from ..opened import Opened
 from .slots import ExpertId, Launch, SlotMap, depth, filler_row, flag, is_placed, json_text
 
@@ -34,10 +35,11 @@ class _Document(Struct):
 
 
 def matches(source: Opened) -> bool:
-    return re.search(rb"(?m)(?:^|\{)\s*\"?(?:num_slots|%s)\"?\s*:" % _KEY.encode(), source.head) is not None
+    return re.search(rb"(?m)(?:^[ \t]*+|\{\s*+)\"?(?:num_slots|%s)\"?\s*:" % _KEY.encode(), source.head) is not None
 
 
 def read(source: Opened, model: Model | None) -> SlotMap:
+    require_file_size(source.file, MAX_SETTINGS_BYTES)
     content = _load_yaml(source.file.read())
     for key in ("moe_config", "load_balancer"):  # The main configuration may hold it inline.
         content = content.get(key, content) if isinstance(content, dict) else content
@@ -55,7 +57,6 @@ def read(source: Opened, model: Model | None) -> SlotMap:
 def _load_yaml(data: bytes) -> Any:
     import yaml
 
-    require_size(len(data), MAX_SETTINGS_BYTES)
     text, loader = data.decode("utf-8-sig"), getattr(yaml, "CSafeLoader", yaml.SafeLoader)
     try:
         # The C loader recurses without a limit, and an alias can stand for any amount of data.

@@ -4,7 +4,8 @@ from io import BytesIO
 
 import numpy as np
 
-from ...core.errors import InputError
+from ...core.errors import InputError, require_range
+from ...core.limits import MAX_LAYERS
 from ...core.model import Model
 from ...core.replicas import ReplicaPlan
 from ..arrays import read_npz, whole_numbers
@@ -25,6 +26,7 @@ def matches(source: Opened) -> bool:
 
 def read(source: Opened, model: Model | None) -> SlotMap:
     rows, layer_ids, world_size = map(whole_numbers, read_npz(source.file, MAX_PLAN_BYTES, _ARRAYS).values())
+    require_range("the number of its layers", layer_ids.size, 1, MAX_LAYERS)
     if rows.ndim != 2 or layer_ids.shape != rows.shape[:1] or len(set(layer_ids)) < len(rows) or world_size.size != 1:
         raise InputError("it needs phys2log [layers, slots], distinct layer_ids [layers] and one world_size")
     layers = {layer: row for layer, row in zip(layer_ids.tolist(), rows, strict=True) if is_placed(layer, model)}

@@ -59,6 +59,8 @@ def find_columns(names: Sequence[str]) -> Columns:
     ranks = [_rank(name) for name in experts]
     if ranks[0] > 1 or ranks != list(range(ranks[0], ranks[0] + len(ranks))):
         raise InputError(f"the expert columns are {', '.join(experts)}. Number them from 0 or 1 without gaps")
+    if ranks[0] == 1 and "expert" in keys:  # pandas reads two columns of that name as expert and expert.1.
+        raise InputError(f"it has the columns expert and {experts[0]}. Name them expert_0, expert_1 and so on")
     return columns
 
 

@@ -8,8 +8,8 @@ import numpy as np
 from msgspec import Meta, Raw
 
 from ...core.arrays import Ints
-from ...core.errors import InputError
-from ...core.limits import MAX_EXPERTS
+from ...core.errors import InputError, require_range
+from ...core.limits import MAX_EXPERTS, MAX_LAYERS
 from ...core.trace import Trace
 from ..documents import decode_json
 from ..files import blame, utf8_bytes
@@ -52,6 +52,7 @@ def _read_part(entries: dict[str, Raw], key: str) -> tuple[tuple[int, ...], Ints
 
 def _read_layers(data: bytes, entries: dict[str, Raw]) -> tuple[tuple[int, ...], Ints]:
     """Return the layer numbers in order, and the ids, [tokens, layers, top_k]."""
+    require_range("the number of its layers", len(entries), 0, MAX_LAYERS)
     by_layer = {}
     for key, tokens in entries.items():
         if not (number := _LAYER_KEY.fullmatch(key)):

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ...core.arrays import Ints
 from ...core.choices import Runtime
 from ...core.errors import InputError, require_choice
-from ...core.limits import MAX_EXPERTS
+from ...core.limits import MAX_EXPERTS, MAX_LAYERS
 from ...core.model import Model
 from ...core.trace import Trace
 from ..arrays import ZIP_MAGIC, read_npz, whole_numbers
@@ -61,7 +61,7 @@ def _predicted_ids(array: NDArray[Any]) -> Ints:
 
 
 def _layer_ids(array: NDArray[Any]) -> tuple[int, ...]:
-    if array.ndim != 1:
+    if array.ndim != 1 or len(array) > MAX_LAYERS:
         raise InputError(f"its shape is {array.shape}. Save one number for each layer")
     return tuple(whole_numbers(array).tolist())
 
