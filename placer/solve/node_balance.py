@@ -22,6 +22,7 @@ _MOST_LOAD_ROWS = 256
 _MOST_SCENARIOS = 16
 _PRICED_TOKENS = 4096
 _SMALL_SHARE = 0.25
+_SPOILT_BY_ROUNDING = 1.25
 _TOO_FEW_TO_CLUSTER = 16
 
 
@@ -64,6 +65,14 @@ class NodeBalance:
         # A share below one tile a node could not cover its region.
         too_small = (shares * num_tiles < sizes) & (shares < shares.max(axis=1, keepdims=True))
         tiles = whole_tiles(np.where(too_small, 0, shares), num_tiles)
+
+        def slowest_us(fractions: Floats) -> float:
+            return float((scenarios_us @ fractions / sizes).max(axis=1).mean())
+
+        # With few tiles to an expert, that can undo the balance, and packing whole experts does better.
+        if slowest_us(tiles / num_tiles) > _SPOILT_BY_ROUNDING * slowest_us(shares):
+            packed = pack(layer.mean_us, sizes, budget, num_tiles)
+            tiles = min(tiles, packed, key=lambda each: slowest_us(each / num_tiles))
         relieve(tiles, budget)
         return tiles
 

@@ -41,6 +41,15 @@ def test_node_balance_respects_memory(program):
     assert program.solve(TWO_NODES, np.array([600, 600]), 0.01).tolist() == [[300, 300], [300, 300]]
 
 
+def test_node_balance_stays_balanced_where_experts_are_too_narrow_to_split(make_model):
+    # Each expert is the hottest in one batch, so the program halves them all. Two tiles cannot cover four nodes.
+    experts = np.array([[0, 1, 2, 3] * 2 + [hot] * 2 for hot in range(4)], np.int16)[..., None]
+    batches = Batches(experts, np.zeros((4, 10), np.int32), experts[..., 0], np.full(4, 0.25))
+    prices = Prices.of(make_model(top_k=1, width=2), Hardware(topology="mesh:2x2"), "hd-moe")
+    layer = Layer(prices, np.full(4, 9999), batches, Timer(batches, prices), np.random.default_rng(0))
+    assert NodeBalance(layer).solve(np.array([2, 2]), ROOMY, 1e-4).sum(axis=0).tolist() == [4, 4]
+
+
 def test_bayesian_search_finds_a_smooth_minimum_in_a_tenth_of_the_points():
     points = np.indices((15, 15)).reshape(2, -1).T / 14
     costs = 1 + ((points - [10 / 14, 3 / 14]) ** 2).sum(axis=1)
