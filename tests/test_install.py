@@ -37,16 +37,10 @@ def test_an_installed_placer_solves_the_sample(programs, tmp_path, source):
         requirement = f"git+{CHECKOUT.as_uri()}"
     run(programs / "pip", "uninstall", "--quiet", "--yes", "placer")
     run(programs / "pip", "install", "--quiet", requirement)
-    run(
-        programs / "placer",
-        "solve",
-        "sample",
-        "--hardware",
-        "paper-10-25",
-        "--layers",
-        "0",
-        "-o",
-        "plan.json",
-        folder=tmp_path,
-    )
+    for arguments in (
+        "solve sample --hardware paper-10-25 --layers 0 -o plan.json",
+        "report plan.json sample -o a.html",
+    ):
+        run(programs / "placer", *arguments.split(), folder=tmp_path)
     assert placer.read_plan(tmp_path / "plan.json").hardware.tflops == 10
+    assert "granite-3.1-1b-a400m" in (tmp_path / "a.html").read_text()
