@@ -11,6 +11,7 @@ from ...core.choices import Basis
 from ...core.errors import InputError
 from ...core.loads import ASSUMED_TOP_K, Loads
 from ...core.model import Model
+from ...core.numbering import implied_experts
 from ...core.replicas import ReplicaOptions
 from ...core.trace import Trace
 from ...cost.capacity import Capacity
@@ -39,7 +40,9 @@ def implied_model(workloads: Sequence[Trace | Loads], num_experts: int | None = 
     """What the inputs say of a model that was not named. Its sizes are placeholders, which balancing never reads."""
     first, traces = workloads[0], [each for each in workloads if isinstance(each, Trace)]
     counted = [each.num_experts for each in workloads if isinstance(each, Loads)]
-    num_experts = num_experts or (counted[0] if counted else 1 + max(int(each.topk_ids.max()) for each in traces))
+    num_experts = num_experts or (
+        counted[0] if counted else max(implied_experts(each.name, each.topk_ids) for each in traces)
+    )
     for other in workloads[1:]:
         if sorted(other.layers) != sorted(first.layers):
             raise InputError(
