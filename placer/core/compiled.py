@@ -1,5 +1,6 @@
 """How hot loops are compiled."""
 
+import logging
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -8,6 +9,7 @@ from zlib import crc32
 
 import numpy as np
 from numba import njit
+from numba.core.caching import FunctionCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -28,11 +30,33 @@ def _steps_checksum() -> int:
     return crc32(b"".join(source for source in sources if b"@step" in source))
 
 
+@cache
+def _say_once_that_nothing_is_kept() -> None:
+    logging.getLogger(__name__).warning(
+        "Compiled code cannot be saved, so every run compiles it again. Set NUMBA_CACHE_DIR to a writable folder."
+    )
+
+
+class _Cache(FunctionCache):
+    """numba's own stops the program when its disk is full."""
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        try:
+            super().save_overload(sig, data)  # type: ignore[no-untyped-call]
+        except OSError:
+            _say_once_that_nothing_is_kept()
+
+
 def kernel(function: Function) -> Function:
-    """Compile a function that Python calls, and keep the machine code on disk."""
+    """Compile a function that Python calls, and keep the machine code on disk, if any place can be written."""
     # numba's cache would not notice a change to a step in another file, but it is filed by this name.
     function.__qualname__ += f"_{_steps_checksum():08x}"
-    return cast(Function, njit(cache=True, **_SETTINGS)(function))
+    compiled = njit(**_SETTINGS)(function)
+    try:
+        compiled._cache = _Cache(function)  # type: ignore[no-untyped-call]
+    except RuntimeError:  # Both the install and the home are read-only.
+        _say_once_that_nothing_is_kept()
+    return cast(Function, compiled)
 
 
 def step(function: Function) -> Function:
