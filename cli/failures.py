@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
@@ -31,6 +32,15 @@ class _Terminated(KeyboardInterrupt):
 @contextmanager
 def plain_failures() -> Iterator[None]:
     """One line and an exit status for all that is not a fault in placer itself."""
+    usual_hook = threading.excepthook
+
+    def on_thread_error(failure: threading.ExceptHookArgs) -> None:
+        if _is_lack_of_memory(failure.exc_value):
+            click.echo("A thread ran out of memory.", err=True)
+        else:
+            usual_hook(failure)
+
+    threading.excepthook = on_thread_error
     try:
         yield
     except InputError as error:
@@ -55,6 +65,8 @@ def plain_failures() -> Iterator[None]:
         _drop_unwritten_output()
         place = f"{error.filename}: " if error.filename else ""
         raise _Failure(f"{place}{error.strerror or error}. Check the path, and the space on its disk") from error
+    finally:
+        threading.excepthook = usual_hook
 
 
 def _is_lack_of_memory(error: BaseException | None) -> bool:

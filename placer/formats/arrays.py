@@ -111,4 +111,4 @@ def _refusing_damage() -> Iterator[None]:
     except _DAMAGE as error:
         if "allow_pickle" in str(error):
             raise InputError("it holds pickled objects, which are never loaded. Save plain arrays") from error
-        raise InputError(f"it is cut short or damaged ({error}). Copy or write it again") from error
+        raise InputError(f"it is cut short or damaged ({error!s:.200}). Copy or write it again") from error

@@ -61,7 +61,9 @@ def reading(path: str | Path, max_bytes: int) -> Iterator[BinaryIO]:
         except RecursionError as error:
             raise InputError("it is nested far too deeply. Check that it is the right file") from error
         except MemoryError as error:
-            raise InputError("it does not fit in memory. Use a smaller file") from error
+            raise InputError(
+                "it does not fit in memory. Check that it is the right file, or use a part of it"
+            ) from error
 
 
 def _in_memory(source: BufferedIOBase, max_bytes: int, packed: BinaryIO | None = None) -> BinaryIO:

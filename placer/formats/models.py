@@ -44,6 +44,7 @@ def read_model(preset_or_path: str | Path) -> Model:
         try:
             # Transformers writes Infinity into some configs, which only this parser accepts.
             config = json.loads(text)
+            json.dumps(config, ensure_ascii=False).encode()  # It also accepts half a character, which no other does.
         except ValueError as error:
             raise InputError(f"it is not valid JSON ({error}). Correct it, or copy it again") from error
         if not isinstance(config, dict):

@@ -58,7 +58,7 @@ def find_table(text: str) -> tuple[Row | None, list[Row]]:
     first = next(
         index
         for index, row in enumerate(rows)
-        if _is_data(row.cells) and (_fills(row, widest) or all(map(NUMBER.fullmatch, row.cells)))
+        if _is_data(row.cells) and (_fills(row, widest) or all(map(NUMBER.fullmatch, filter(None, row.cells))))
     )
     if _counts_up(rows[first].cells):
         first += 1

@@ -28,6 +28,8 @@ NAMED = {
     + rows('{},"{:,}",{},{},{},"1,238"\r')
     + ",,,,,\r\nTotal,1515,1217,353,629,3714\r\n",
     "other columns": "note,e0,e1,e2,e3,layer,remark\n" + rows("x,{1},{2},{3},{4},{0},"),
+    "floats throughout": "layer,0.0,1.0,2.0,3.0\n" + rows("{:.2e},{},{},{},{}"),
+    "two numberings": "moe_layer,layer,0,1,2,3\n" + rows("{0}0,{0},{1},{2},{3},{4}"),
     "labels only": rows("layer_{},{},{},{},{}"),
     "rows out of order": "layer,0,1,2,3\n" + "".join(reversed(rows("{},{},{},{},{}").splitlines(keepends=True))),
 }
@@ -35,6 +37,8 @@ UNNAMED = {
     "bare": rows("{1},{2},{3},{4}"),
     "numpy": "# tokens per expert\n" + rows("{1:.18e} {2:.18e} {3:.18e} {4:.18e}"),
     "header": "0,1,2,3\n" + rows("{1},{2},{3},{4}"),
+    "header of floats": "0.0,1.0,2.0,3.0\n" + rows("{1},{2},{3},{4}"),
+    "unlabelled totals": rows("{1},{2},{3},{4},1238") + "1515,1217,353,629,3714\n",
     "json": str(COUNTS),
 }
 
@@ -71,6 +75,12 @@ def test_the_model_tells_layer_numbers_from_counts(read, make_model):
         ("layer,0,1,2\n1,5,-6,7\n", "line 2: column 3 is '-6'"),
         ("layer,0,1,2\n1,5,6,7\n2,5,6,7\n1,5,6,7\n", "layer 1 has two rows"),
         ("0,0,5,1\n0,1,0,2\n1,0,3,6\n1,1,7,2\n", "trace without a header"),
+        ("1,2,3,4\n5,6,7,9\n", "line 1 could be experts' numbers or counts"),
+        ("0,1,2,3\n5,6,7,9\n0,1,2,3\n5,6,7,9\n", "line 3 repeats the header"),
+        ("layer,,1,2\n1,5,6,7\n", "column 2 has no name"),
+        ("5,6\n5,6,7,9\n5,6,7,9\n", "line 2 has 4 cells, but line 1 has 2"),
+        ("5 6 7 8\n, 0 30 4\n", "line 2"),
+        ("1,50,60\n5,50,60\n3,50,60\n", "could be layer numbers or counts"),
         ("[[1, 2], [3]]", "rows differ in length"),
     ],
 )

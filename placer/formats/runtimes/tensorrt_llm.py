@@ -73,7 +73,7 @@ def _load_yaml(data: bytes) -> Any:
         return yaml.load(text, loader)
     except InputError:
         raise
-    except (yaml.YAMLError, ValueError) as error:
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError) as error:  # The last three from bad !!tags.
         problem = " ".join(str(error).replace('in "<unicode string>", ', "at ").split())
         raise InputError(f"it is not valid YAML ({problem:.200}). Correct it, or copy it again") from error
 

@@ -7,7 +7,7 @@ from ...core.errors import InputError
 from ...core.loads import Loads
 from ...core.model import Model
 from ...core.trace import Trace
-from . import delimited, hd_moe, json_lines, npy, npz
+from . import count_rows, delimited, hd_moe, json_lines, npy, npz
 from .npz import write_trace
 
 __all__ = ["find_format", "read_trace", "write_trace"]
@@ -27,6 +27,7 @@ _FORMATS: tuple[TraceFormat, ...] = (
     npy,
     json_lines,
     hd_moe,
+    count_rows,
     delimited,
 )
 

@@ -73,7 +73,7 @@ class _Column:
     def __post_init__(self) -> None:
         if self.cells.null_count:
             row = int(self.cells.is_null().to_numpy().argmax())
-            raise InputError(f"line {self.line(row)}: {self.name} is missing. Fill it in, or remove the token")
+            raise InputError(f"line {self.line(row)}: {self.name} is missing. Fill it in")
 
     def numbers(self, limit: int) -> Ints:
         """Whole numbers from 0 up to, but not including, `limit`, as int64 [rows]."""

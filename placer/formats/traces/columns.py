@@ -22,8 +22,10 @@ _SEQUENCE = tuple(
 )
 _EXPERTS = (
     *("topkids", "expertids", "expertindices", "selectedexperts", "routedexperts", "topkexperts"),
-    *("experts", "expertid", "expert", "topkidx", "topkindices"),
+    *("experts", "expertid", "expertidx", "expertindex", "expert", "topkidx", "topkindices"),
 )
+_COUNT = ("count", "counts", "tokencount", "numtokens", "ntokens", "tokens", "load")
+_STEP = _spellings("step", "iteration", "iter")
 _NUMBERED_EXPERT = re.compile(r"(experts?|expertids?|expertidx|topkids?|topk|top|e)([0-9]{1,4})(id|expert|expertid)?")
 
 
@@ -52,16 +54,29 @@ def find_columns(names: Sequence[str]) -> Columns:
         missing = "token" if not token else "layer" if not layer else "experts (or expert_0, expert_1, ...)"
         raise InputError(f"it has no column named {missing}, but {', '.join(names)[:200]}. Add or rename one")
     columns = Columns(token, layer, experts, _pick(names, _SEQUENCE))
+    _require_once(columns, names)
+    ranks = [_rank(name) for name in experts]
+    if ranks[0] > 1 or ranks != list(range(ranks[0], ranks[0] + len(ranks))):
+        raise InputError(f"the expert columns are {', '.join(experts)}. Number them from 0 or 1 without gaps")
+    if ranks[0] == 1 and _pick(names, ["expert"]):  # pandas reads two columns of that name as expert and expert.1.
+        raise InputError(f"it has the columns expert and {experts[0]}. Name them expert_0, expert_1 and so on")
+    return columns
+
+
+def find_count_columns(names: Sequence[str]) -> Columns | None:
+    """Those of a table with a count in each row. The count takes the token's place, and the step the sequence's."""
+    count, layer, expert = _pick(names, _COUNT), _pick(names, _LAYER), _pick(names, _EXPERTS)
+    if not (count and layer and expert) or _pick(names, _TOKEN):
+        return None
+    _require_once(columns := Columns(count, layer, (expert,), _pick(names, _STEP)), names)
+    return columns
+
+
+def _require_once(columns: Columns, names: Sequence[str]) -> None:
     keys = [_key(name) for name in names]
     for name in columns.names:
         if keys.count(_key(name)) > 1:
             raise InputError(f"it has two columns named {name.strip()}. Remove or rename one")
-    ranks = [_rank(name) for name in experts]
-    if ranks[0] > 1 or ranks != list(range(ranks[0], ranks[0] + len(ranks))):
-        raise InputError(f"the expert columns are {', '.join(experts)}. Number them from 0 or 1 without gaps")
-    if ranks[0] == 1 and "expert" in keys:  # pandas reads two columns of that name as expert and expert.1.
-        raise InputError(f"it has the columns expert and {experts[0]}. Name them expert_0, expert_1 and so on")
-    return columns
 
 
 def _key(name: str) -> str:

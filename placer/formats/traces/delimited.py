@@ -13,7 +13,7 @@ from ...core.errors import InputError
 from ...core.trace import Trace
 from ..files import utf8_bytes
 from .columns import Columns, find_columns, is_header
-from .rows import rows_to_trace
+from .rows import Rows, rows_to_trace
 
 _SEPARATORS = ",\t;|"
 _NUMBER = re.compile("[0-9]")
@@ -22,7 +22,7 @@ _PREAMBLE_LINES = 100
 
 
 @dataclass(frozen=True)
-class _Header:
+class Header:
     names: list[str]
     separator: str
     line: int  # Counted from 1.
@@ -30,32 +30,35 @@ class _Header:
 
 
 def matches(head: bytes) -> bool:
-    return _find_header(head) is not None
+    return find_header(head) is not None
 
 
 def has_all_columns(head: bytes) -> bool:
     """Whether the header is surely a trace's. A table of loads also names layers and experts, but no tokens."""
-    header = _find_header(head)
+    header = find_header(head)
     return header is not None and is_header(header.names, least=3)
 
 
 def read(file: BinaryIO, name: str) -> Trace:
+    data = utf8_bytes(file)
+    header = find_header(data)
+    assert header is not None
+    return rows_to_trace(read_rows(data, header, find_columns(header.names)), name)
+
+
+def read_rows(data: bytes, header: Header, columns: Columns) -> Rows:
     from .cells import table_to_rows
 
-    data = utf8_bytes(file)
-    header = _find_header(data)
-    assert header is not None
-    columns = find_columns(header.names)
     body = memoryview(data)[header.end :]
 
     def line(row: int) -> int:
         full = (number for number, cells in _records(body, header) if len(cells) == len(header.names))
         return next(islice(full, row, None), header.line + 1 + row)
 
-    return rows_to_trace(table_to_rows(_parse(body, header, columns), columns, line), name)
+    return table_to_rows(_parse(body, header, columns), columns, line)
 
 
-def _find_header(data: bytes) -> _Header | None:
+def find_header(data: bytes) -> Header | None:
     """The last line above the data that names columns, since a title or comment may name them too."""
     header, end = None, 0
     for number, line in enumerate(data[:_PREAMBLE_BYTES].splitlines(keepends=True)[:_PREAMBLE_LINES], 1):
@@ -66,7 +69,7 @@ def _find_header(data: bytes) -> _Header | None:
         for separator in _SEPARATORS:
             names = next(csv.reader([text], delimiter=separator))
             if is_header(names):
-                header = _Header(names, separator, number, end)
+                header = Header(names, separator, number, end)
                 break
         else:
             if header and header.separator in text and _NUMBER.search(text) and not _is_filler(text):
@@ -79,7 +82,7 @@ def _is_filler(text: str) -> bool:
     return text.strip(_SEPARATORS + '" ')[:1] in ("", "#")
 
 
-def _parse(body: memoryview, header: _Header, columns: Columns) -> Any:
+def _parse(body: memoryview, header: Header, columns: Columns) -> Any:
     """Parse the rows below the header into a pyarrow table."""
     import pyarrow as pa  # type: ignore[import-untyped]
     from pyarrow import csv as arrow_csv
@@ -114,7 +117,7 @@ def _parse(body: memoryview, header: _Header, columns: Columns) -> Any:
         raise InputError(f"cannot read its rows ({error!s:.200}). Check its quotes") from error
 
 
-def _records(body: memoryview, header: _Header) -> Iterator[tuple[int, list[str]]]:
+def _records(body: memoryview, header: Header) -> Iterator[tuple[int, list[str]]]:
     """Each record's line number and cells. Slow, and only for error messages: pyarrow counts no lines."""
     reader = csv.reader(TextIOWrapper(BytesIO(body), "utf-8", errors="replace", newline=""), delimiter=header.separator)
     with suppress(csv.Error):
