@@ -24,9 +24,9 @@ PINNED = {
         "mesh:4x4 hd-moe": [359.2847, 359.3336, 313.7339, 313.8622],
         "torus:4x4 physical": [1063.791, 1064.196, 575.6556, 575.6674],
         "fat-tree:4 physical": [1066.848, 1064.676, 325.3279, 323.0275],
-        "even": [1.21875, 315.5118, 4.25984],
-        "nearest": [1.21875, 315.5118, 2.62144],
-        "by-rank": [1.21875, 315.5118, 5.24288],
+        "even": [1.390625, 315.5118, 2.29376],
+        "nearest": [1.542969, 315.5118, 1.14688],
+        "by-rank": [1.46875, 315.5118, 2.62144],
     },
 }
 
@@ -48,7 +48,9 @@ def replica_figures(dispatch):
     prices = ClusterPrices.of(placer.read_model("mixtral-8x7b"), placer.read_cluster("h100-cluster"))
     steps = Steps(BATCHES.counts(8), EXPERTS.reshape(-1, 2))
     scorer = Exam([Sample(lambda layer: steps, np.arange(2), 2)], np.ones(1), 2, True, prices).layer(0)
-    figures = scorer.figures(default_layout(8, 4, 12), Fleet.of(4, 12, 2, dispatch))
+    layout = default_layout(8, 8, 24)
+    layout[:3, 2] = 7  # So that experts differ in their numbers of replicas.
+    figures = scorer.figures(layout, Fleet.of(8, 24, 2, dispatch))
     return [each.mean() for each in (figures.balance, figures.compute_us, figures.traffic_us)]
 
 
