@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import get_args
+from typing import Annotated, get_args
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from .arrays import Ints
 from .choices import Basis, Dispatch, Effort, Overflow, Phase, ReplicaStrategy, Runtime
@@ -19,6 +19,8 @@ from .plan import Source
 from .version import VERSION
 
 MAX_SLOTS = 2 * MAX_EXPERTS
+
+_Figure = Annotated[float, Meta(ge=1e-12, le=1e18)]
 
 # How each runtime divides an expert's tokens among its replicas.
 DISPATCH_OF: Mapping[Runtime, Dispatch] = {
@@ -74,12 +76,12 @@ class Score(Struct, frozen=True, forbid_unknown_fields=True):
     cluster also has the modelled microseconds per layer.
     """
 
-    plan: float
-    default: float
+    plan: _Figure
+    default: _Figure
     basis: Basis
-    error: float | None = None
-    plan_us: float | None = None
-    default_us: float | None = None
+    error: Annotated[float, Meta(ge=0, le=1e18)] | None = None
+    plan_us: _Figure | None = None
+    default_us: _Figure | None = None
 
 
 @dataclass(frozen=True, eq=False)
