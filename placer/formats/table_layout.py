@@ -85,7 +85,7 @@ def _counts_up(cells: Sequence[str]) -> bool:
 
 def _split(text: str, separator: str) -> list[Row]:
     reader = csv.reader(StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
-    rows = []
+    rows: list[Row] = []
     try:
         for cells in reader:
             if len(rows) > 2 * MAX_LAYERS or len(cells) > 2 * MAX_EXPERTS + 2:
