@@ -23,7 +23,7 @@ def replay(workloads: Sequence[Workload], batch: int, num_nodes: int, rng: np.ra
     counts = np.array([len(each) for each in steps])
     owner = np.repeat(np.arange(len(steps)), counts)
     weights = (np.array([workload.weight for workload in workloads]) / counts)[owner]
-    drawn = Draw.of(workloads, len(owner), batch, num_nodes, rng)
+    drawn = Draw.of(workloads, len(owner), batch, num_nodes, rng, phase)
     return replace(drawn, workload=owner, tokens=np.vstack(steps), weights=weights / weights.sum())
 
 

@@ -12,7 +12,7 @@ class PolicyRow(Struct, frozen=True):
     """The modelled time of an MoE layer under some policies, in microseconds, averaged over layers and batches.
 
     `weights_us` is spent waiting for weights: for broadcasts that outlast their window, and for migrations.
-    `speedup` is the static plan's time over this one, and `speedup_error` two standard errors over the batches.
+    `speedup` is the static plan's time over this one, and `speedup_error` two standard errors.
     `fidelity` is given wherever gating has a part in the figures.
     """
 
