@@ -43,8 +43,9 @@ def command(
     from placer.jobs.check.junit import to_junit
     from placer.jobs.check.markdown import to_markdown
 
+    from . import scored_plan
     from .check_table import print_check
-    from .output import console, print_json
+    from .output import console, print_json, progress_bar
 
     if given["effort"] and not given["resolve"]:
         raise placer.InputError("--effort is for the fresh solve of --resolve. Give that too, or drop it")
@@ -54,7 +55,10 @@ def command(
     for output in filter(None, (junit, markdown)):
         require_distinct(output, sources)
         require_writable(output)
-    result = _check(plan_path, inputs, given)
+    plan, traces, setting = scored_plan.load(plan_path, inputs, given)
+    named = {name: given[name] for name in ("baseline", "resolve", "max_regression", "ranks", "jobs")}
+    with progress_bar() as show:
+        result = placer.check(plan, traces, *setting, **named, on_progress=show)
     if junit:
         write_whole(junit, to_junit(result, str(plan_path), strict).encode())
     if markdown:
@@ -65,29 +69,3 @@ def command(
         print_check(console(), result)
     if result.verdict == "failed" or (strict and result.verdict == "undecided"):
         click.get_current_context().exit(1)
-
-
-def _check(plan_path: Path, inputs: tuple[Path, ...], given: dict[str, Any]) -> Any:
-    from placer.jobs.inputs import find_model, load_workloads
-    from placer.jobs.replicas.setting import read_any_plan
-
-    from .output import progress_bar
-
-    model = find_model(given["model"], [])
-    plan = read_any_plan(plan_path, model, given["ranks"])
-    replicas = isinstance(plan, placer.ReplicaPlan)
-    options.refuse_others(given, replicas, f"{plan_path} places {'replicas' if replicas else 'shards'}")
-    traces = load_workloads(inputs, model or plan.model, given["placement"])
-    setting: tuple[Any, Any, Any]
-    if isinstance(plan, placer.ReplicaPlan):
-        model, hardware = (
-            options.replica_model_from(given, traces, plan.model),
-            options.cluster_from(given, plan.cluster),
-        )
-        setting = (model, hardware, options.replica_options_from(given, plan.options))
-    else:
-        model = options.model_from(given, traces, plan.model)
-        setting = (model, options.hardware_from(given, plan.hardware), options.options_from(given, plan.options))
-    named = {name: given[name] for name in ("baseline", "resolve", "max_regression", "ranks", "jobs")}
-    with progress_bar() as show:
-        return placer.check(plan, traces, *setting, **named, on_progress=show)

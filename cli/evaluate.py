@@ -57,37 +57,24 @@ def command(
     """
     from msgspec.structs import asdict
 
-    from placer.jobs.inputs import find_model, load_workloads
-    from placer.jobs.replicas.setting import read_any_plan
     from placer.online.gating import gating_of
 
-    from . import replica_table, shard_table
+    from . import replica_table, scored_plan, shard_table
     from .end_to_end_table import print_end_to_end
     from .output import console, print_json, progress_bar
     from .policy_table import print_policies
 
-    model = find_model(given["model"], [])
-    # A plan's model helps to decode dumps, but HD-MoE's folders name none, and need that of the traces.
-    plan = None if plan_path.is_dir() else read_any_plan(plan_path, model, given["ranks"])
-    traces = load_workloads(inputs, model or (plan.model if plan else None), given["placement"])
-    plan = plan or placer.read_plan(plan_path, find_model(model, traces))
+    plan, traces, setting = scored_plan.load(plan_path, inputs, given)
     replicas = isinstance(plan, placer.ReplicaPlan)
-    options.refuse_others(given, replicas, f"{plan_path} places {'replicas' if replicas else 'shards'}")
     asked, with_policies, tuned = [name for name in _POLICIES if given[name] is not None], None, False
     with progress_bar() as show:
         if isinstance(plan, placer.ReplicaPlan):
             if asked:
                 raise placer.InputError(f"--{asked[0]} is for shards, but {plan_path} places replicas")
             evaluation: Any = placer.evaluate_replicas(
-                plan, traces, options.replica_model_from(given, traces, plan.model),
-                options.cluster_from(given, plan.cluster), options.replica_options_from(given, plan.options),
-                ranks=given["ranks"], jobs=jobs, on_progress=show,
-            )  # fmt: skip
+                plan, traces, *setting, ranks=given["ranks"], jobs=jobs, on_progress=show
+            )
         else:
-            setting = (
-                options.model_from(given, traces, plan.model), options.hardware_from(given, plan.hardware),
-                options.options_from(given, plan.options),
-            )  # fmt: skip
             if asked:
                 tuned = bool(plan.policies and plan.policies.gating)
                 gating = gating_of(plan.policies) if given["gating"] else None

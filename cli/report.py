@@ -39,34 +39,24 @@ def command(
       placer report plan.json sample -o report.html
       placer report sweep/ -o sweep.html
     """
-    from placer.jobs.report import is_batch, load_plan_and_inputs, require_page, write_report
+    from placer.jobs.report import is_batch, require_page, write_report
 
+    from . import scored_plan
     from .output import console, print_json, progress_bar
 
-    if is_batch(source):
-        if jobs is not None or any(value is not None for value in given.values()):
+    if is_batch(source) or not inputs:
+        if is_batch(source) and (jobs is not None or any(value is not None for value in given.values())):
             raise placer.InputError(f"{source}: a batch's summary is drawn as it is. Give no options but -o and --json")
         figures = write_report(source, inputs, output=output)
     else:
         require_page(output, [source, *inputs, given["model"], given["hardware"], given["placement"]])
-        plan, traces = load_plan_and_inputs(source, inputs, given["model"], given["ranks"], given["placement"])
-        replicas = isinstance(plan, placer.ReplicaPlan)
-        options.refuse_others(given, replicas, f"{source} places {'replicas' if replicas else 'shards'}")
+        plan, traces, setting = scored_plan.load(source, inputs, given)
         with progress_bar() as show:
             figures = write_report(
-                plan, traces, *_setting(given, plan, traces), output=output, before=given["before"],
+                plan, traces, *setting, output=output, before=given["before"],
                 ranks=given["ranks"], jobs=jobs, on_progress=show,
             )  # fmt: skip
     if as_json:
         print_json(figures)
     else:
         console().print(f"Wrote {output}", soft_wrap=True)
-
-
-def _setting(given: dict[str, Any], plan: "placer.Plan | placer.ReplicaPlan", traces: Any) -> tuple[Any, Any, Any]:
-    """The plan's model, hardware and options, as the command line changes them."""
-    if isinstance(plan, placer.ReplicaPlan):
-        model = options.replica_model_from(given, traces, plan.model)
-        return model, options.cluster_from(given, plan.cluster), options.replica_options_from(given, plan.options)
-    model = options.model_from(given, traces, plan.model)
-    return model, options.hardware_from(given, plan.hardware), options.options_from(given, plan.options)

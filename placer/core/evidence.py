@@ -18,7 +18,7 @@ class Stage(Struct, frozen=True, forbid_unknown_fields=True):
     """The objective on test tokens after a stage of the search: modelled microseconds per layer, or balance."""
 
     name: str
-    value: float
+    value: _Size
 
 
 class Rung(Struct, frozen=True, forbid_unknown_fields=True):

@@ -6,22 +6,20 @@ from pathlib import Path
 from ...core.cluster import Cluster
 from ...core.errors import InputError
 from ...core.hardware import Hardware
-from ...core.loads import Loads
 from ...core.options import Options
 from ...core.parallel import Progress, Workers
 from ...core.plan import Plan
 from ...core.replicas import ReplicaOptions, ReplicaPlan
-from ...core.trace import Trace
 from ...formats.files import require_distinct, require_writable, write_whole
-from ...formats.plans import read_plan
 from ...formats.summary import JSON_NAME, Summary, read_summary
 from ...report.page import render
 from ...report.sweep import sweep_page
 from ..evaluate import study_plan
-from ..inputs import Inputs, ModelLike, find_model, load_workloads
+from ..inputs import Inputs, ModelLike
+from ..plans import load_plan_and_inputs
 from ..replicas.evaluate import study_plan as study_replicas
 from ..replicas.results import ReplicaEvaluation
-from ..replicas.setting import ReplicaPlanLike, read_any_plan
+from ..replicas.setting import ReplicaPlanLike
 from ..study import Evaluation
 from .replicas import replicas_page
 from .shards import shards_page
@@ -56,6 +54,8 @@ def write_report(
             raise InputError(f"{source}: a batch's summary is drawn as it is. Give no inputs or settings")
         return _write_sweep(Path(source), output)
 
+    if not listed:
+        raise InputError(f"give the traces to score the plan on, or a batch's output folder, which has a {JSON_NAME}")
     workers = Workers(jobs, on_progress)
     plan, workloads = load_plan_and_inputs(source, inputs, model, ranks, placement)
     evaluation: Evaluation | ReplicaEvaluation
@@ -83,20 +83,6 @@ def require_page(output: str | Path, sources: Sequence[object]) -> None:
     if Path(output).suffix.lower() not in ("", ".html", ".htm"):
         raise InputError(f"{output}: a report is a web page, whose buttons save PNG and SVG. End its name in .html")
     require_writable(output)
-
-
-def load_plan_and_inputs(
-    source: Source, inputs: Inputs, model: ModelLike | None, ranks: int | None, placement: ReplicaPlanLike | None
-) -> tuple[Plan | ReplicaPlan, list[Trace | Loads]]:
-    """A plan's model helps to decode dumps, but HD-MoE's folders name none, and need that of the traces."""
-    if not inputs:
-        raise InputError(f"give the traces to score the plan on, or a batch's output folder, which has a {JSON_NAME}")
-    named = find_model(model, [])
-    if isinstance(source, str | Path) and Path(source).is_dir():
-        workloads = load_workloads(inputs, named, placement)
-        return read_plan(source, find_model(named, workloads)), workloads
-    plan = read_any_plan(source, named, ranks) if isinstance(source, str | Path) else source
-    return plan, load_workloads(inputs, named or plan.model, placement)
 
 
 def _write_sweep(source: Path, output: str | Path) -> Summary:
