@@ -11,11 +11,13 @@ from pathlib import Path
 
 import numpy as np
 from cases import MIXTRAL
+from generated import generate_trace
 from harness import PLACER, print_header, print_row, run
 
 import placer
 from placer.core.loads import Loads
 from placer.core.shards import Shards
+from placer.jobs.inputs import load_workloads
 
 LOSS = 0.05
 PASSAGE_TOKENS = 512  # Stands for a sequence, where a trace does not mark them.
@@ -57,6 +59,7 @@ def cases(data):
         [data / f"deepseek-v2-lite/{task}-{part}.npz" for part in ("fit", "test")] for task in ("intent", "law")
     ]
     granite, lite = "granite-3.1-1b-a400m", "deepseek-v2-lite"
+    long = generate_trace(placer.read_model("olmoe-1b-7b"), 200_000)
     return [
         Case("Mixtral, shards", mixtral, "mixtral-8x7b", ("paper-5-50", "hd-moe"), 5),
         Case("DeepSeek, shards", deepseek, lite, ("paper-10-25", "physical"), 5),
@@ -66,12 +69,13 @@ def cases(data):
         Case("The same, as steps", deepseek, lite, (16, 80), 15, "steps"),
         Case("The same, as totals", deepseek, lite, (16, 80), 15, "totals"),
         Case("Sample, 8 ranks, 40 slots", [["sample"]], granite, (8, 40), 15),
+        Case("Generated, 100,000 tokens a half, 16 ranks, 80 slots", [[long]], long.model.name, (16, 80), 15),
     ]
 
 
 def read_sequences(files):
     """One trace of all the files, and the tokens of each of its sequences."""
-    traces = [placer.read_workload(file) for file in files]
+    traces = load_workloads(files)
     ids = np.concatenate([each.topk_ids for each in traces])
     if traces[0].sequence_ids is None:
         return placer.Trace(ids, traces[0].layer_ids), np.array_split(np.arange(len(ids)), len(ids) // PASSAGE_TOKENS)
