@@ -8,6 +8,7 @@ Penalties are matched on `sample-scores`. The model then reads `granite.txt`, wh
 """
 
 import argparse
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -25,12 +26,10 @@ from placer.jobs.tune import Trials
 
 GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
 TEXT = Path(__file__).parents[1] / "data/samples/granite.txt"
-# Hardware, placement and the gains to reach. Whole experts leave the most imbalance, which suits the paper's rule.
-CASES = {"solved": ("paper-10-25", "placer", [1.06]), "whole-experts": ("paper-5-50", "balanced-ep", [1.3, 1.6])}
+# Hardware, placement and the gain to reach. Whole experts leave the most imbalance, which suits the paper's rule.
+CASES = {"solved": ("paper-10-25", "placer", 1.04), "whole-experts": ("paper-5-50", "balanced-ep", 1.5)}
 PAPER = [
-    Gating(rule=rule, compute=1, traffic=traffic)
-    for rule in ("paper", "paper-streaming")
-    for traffic in (0, 3e-4, 3e-3)
+    Gating(rule=rule, compute=1, traffic=traffic) for rule in ("paper", "paper-streaming") for traffic in (0, 1e-3)
 ]
 RULES = {
     "Ours": [Gating(compute=1, traffic=1)],
@@ -62,15 +61,17 @@ def matched(plan, gain):
     for label, shapes in RULES.items():
         if points := [point for shape in shapes if (point := weakest_to_reach(gain, shape, trials))]:
             settings[label] = min(points, key=lambda point: point.mass_lost).gating
+        else:
+            print(f"{label}: no setting reaches {gain}x", file=sys.stderr)
     return settings
 
 
 def on_the_model(cases, max_tokens):
     print_header("Plan", "Rule", "Penalties", "Speed-up", "Mass kept", "Perplexity ratio", "KL", "Agreement")
     for case in cases:
-        hardware, strategy, gains = CASES[case]
+        hardware, strategy, gain = CASES[case]
         plan = solve(hardware, strategy=strategy)
-        settings = {f"{gain}x: {label}": each for gain in gains for label, each in matched(plan, gain).items()}
+        settings = matched(plan, gain)
         settings["`tune`'s default"] = placer.tune(plan, "sample-scores").plan.policies.gating
         result = placer.fidelity(plan, GRANITE, TEXT, list(settings.values()), max_tokens=max_tokens, float32=True)
         for label, effect in zip(settings, result.effects, strict=True):
@@ -86,8 +87,7 @@ def on_the_model(cases, max_tokens):
 def from_scores():
     print_header("Hardware", "Accounting", "Batch", "Ours", "Paper's", "Paper's, streaming")
     for hardware, accounting, batch in [
-        ("paper-2.5-75", "physical", 128), ("paper-5-50", "physical", 128), ("paper-10-25", "physical", 128),
-        ("paper-10-25", "hd-moe", 128), ("paper-fat-tree", "physical", 128), ("paper-5-50", "physical", 16),
+        ("paper-2.5-75", "physical", 128), ("paper-10-25", "hd-moe", 128), ("paper-5-50", "physical", 16),
     ]:  # fmt: skip
         plan = solve(hardware, accounting=accounting, batch=batch, effort="quick")
         chosen = [
@@ -127,7 +127,7 @@ if __name__ == "__main__":
     parser.add_argument("--scores", action="store_true")
     parser.add_argument("--speed", action="store_true")
     parser.add_argument("--case", choices=CASES, action="append")
-    parser.add_argument("--max-tokens", type=int, default=4096)
+    parser.add_argument("--max-tokens", type=int, default=3072)
     arguments = parser.parse_args()
     if arguments.speed:
         speed()

@@ -47,7 +47,7 @@ def print_tradeoff(out: Console, tradeoff: Tradeoff) -> None:
         out.print(f"> The fastest of {len(tradeoff.tried)} tries to keep {limit} of the mass on the tuning tokens.")
         if chosen.fidelity.mass_kept < tradeoff.min_mass:
             out.print("  It keeps less on the test tokens. Raise --min-mass for a margin.")
-    out.print(f"+- is two standard errors over {tradeoff.num_batches} simulated batches, drawn from:")
+    out.print(f"+- is two standard errors. The {tradeoff.num_batches} simulated batches were drawn from:")
     for tokens in tradeoff.workloads:
         basis = (
             f"{tokens.scored:,} test tokens of {tokens.total:,}, held out from tuning"
