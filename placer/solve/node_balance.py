@@ -5,6 +5,9 @@ for the messages that each pair of an expert and a region causes. A pair's messa
 its share, so each round divides the price by the previous share, which drives small shares to zero.
 """
 
+from collections.abc import Iterable
+from typing import Any
+
 import highspy
 import numpy as np
 import pulp
@@ -119,6 +122,14 @@ def _scenarios(expert_us: Floats, count: int) -> Floats:
     return np.vstack([mean + reach * main, mean - reach * main]).clip(0)
 
 
+def _weighted_sum(variables: Iterable[Any], weights: Floats) -> Any:
+    """PuLP 3 and 4 share no constructor from pairs, and multiplying each variable is several times slower."""
+    total = pulp.lpSum([])
+    for variable, weight in zip(variables, weights.tolist(), strict=True):
+        total[variable] = weight
+    return total
+
+
 def _solve_program(scenarios_us: Floats, price_us: Floats, candidates: Bools, sizes: Ints, room: Floats) -> Floats:
     """Shares [experts, regions] among `candidates`, with at most `room` [regions] experts in a region."""
     unit_us = scenarios_us.sum(axis=1).mean() / sizes.sum()
@@ -127,18 +138,15 @@ def _solve_program(scenarios_us: Floats, price_us: Floats, candidates: Bools, si
     shares = np.empty(len(experts), object)
     shares[:] = [program.add_variable(f"share{pair}", 0, 1) for pair in range(len(experts))]
     slowest = [program.add_variable(f"slowest{scenario}", 0) for scenario in range(len(scenarios_us))]
-    program += pulp.LpAffineExpression([
-        *zip(shares, (price_us[candidates] / unit_us).tolist(), strict=True),
-        *((variable, 1 / len(slowest)) for variable in slowest),
-    ])  # fmt: skip
+    program += _weighted_sum(shares, price_us[candidates] / unit_us) + pulp.lpSum(slowest) / len(slowest)
     for expert in range(len(candidates)):
-        program += pulp.LpAffineExpression([(share, 1) for share in shares[experts == expert]]) == 1
+        program += pulp.lpSum(list(shares[experts == expert])) == 1
     for region, size in enumerate(sizes):
         mine = regions == region
         if room[region] < mine.sum():
-            program += pulp.LpAffineExpression([(share, 1) for share in shares[mine]]) <= float(room[region])
-        for variable, times in zip(slowest, (scenarios_us[:, experts[mine]] / size / unit_us).tolist(), strict=True):
-            program += pulp.LpAffineExpression([*zip(shares[mine], times, strict=True), (variable, -1)]) <= 0
+            program += pulp.lpSum(list(shares[mine])) <= float(room[region])
+        for variable, times in zip(slowest, scenarios_us[:, experts[mine]] / size / unit_us, strict=True):
+            program += _weighted_sum([*shares[mine], variable], np.append(times, -1)) <= 0
     program.solve(pulp.HiGHS(msg=False, threads=1))
     if (status := program.solverModel.getModelStatus()) != highspy.HighsModelStatus.kOptimal:
         raise RuntimeError(f"Node Balance ended with {status}")

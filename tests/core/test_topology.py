@@ -1,4 +1,5 @@
 from collections import Counter
+from itertools import pairwise
 
 import pytest
 
@@ -36,7 +37,7 @@ def test_fat_tree_has_full_bisection():
     """When every node sends to the same place in the next pod, no two messages share a link."""
     network = build_network("fat-tree:4")
     routes = [route(network, node, (node + 8) % 32) for node in range(32)]
-    assert set(Counter(hop for each in routes for hop in zip(each, each[1:], strict=False)).values()) == {1}
+    assert set(Counter(hop for each in routes for hop in pairwise(each)).values()) == {1}
 
 
 def test_oversubscription_slows_only_core_links():
