@@ -112,11 +112,11 @@ def speed():
     with tempfile.TemporaryDirectory() as folder:
         plan, large = Path(folder, "plan.json"), Path(folder, "large.npz")
         placer.write_trace(generated_scores(placer.read_model("qwen3.5-35b-a3b"), 4096), large)
-        for label, trace, topology in [
-            ("sample-scores on 4x8", "sample-scores", "mesh:4x8"),
-            ("generated, 40 layers of 256 experts, on 8x8", large, "mesh:8x8"),
+        for label, trace, flags in [
+            ("sample-scores on 4x8", "sample-scores", ["--effort", "quick"]),
+            ("generated, 40 layers of 256 experts, on 8x8", large, ["--topology", "mesh:8x8", "--strategy", "tp"]),
         ]:
-            run(PLACER, "solve", trace, "--topology", topology, "--effort", "quick", "-o", plan)
+            run(PLACER, "solve", trace, *flags, "-o", plan)
             whole, start = run(PLACER, "tune", plan, trace), time.perf_counter()
             placer.tune(plan, trace)
             print_row(label, whole.seconds, f"{whole.peak_gb:.2f}", time.perf_counter() - start)
