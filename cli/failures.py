@@ -1,5 +1,6 @@
 """How a command ends when its input, the machine or a signal stops it."""
 
+import atexit
 import os
 import signal
 import sys
@@ -99,3 +100,21 @@ def unwinding_on_sigterm() -> Iterator[None]:
         yield
     finally:
         signal.signal(signal.SIGTERM, before)
+
+
+@contextmanager
+def abandoning_workers() -> Iterator[None]:
+    """For the whole process. Python aborts if it shuts down while a thread of a failed job is inside the LP solver."""
+    status = None
+
+    def leave() -> None:
+        if status and threading.active_count() > 1:
+            _drop_unwritten_output()
+            os._exit(status)
+
+    atexit.register(leave)  # The first registered runs last, after the libraries have cleaned up.
+    try:
+        yield
+    except SystemExit as ending:
+        status = ending.code if isinstance(ending.code, int) else None
+        raise

@@ -7,7 +7,7 @@ import click
 from placer import __version__
 
 from . import batch, check, evaluate, export, fidelity, inspect, mesh, permute, record, report, solve, tune
-from .failures import plain_failures, unwinding_on_sigterm
+from .failures import abandoning_workers, plain_failures, unwinding_on_sigterm
 
 _COMMANDS = (solve, evaluate, export, check, batch, report, inspect, record, permute, tune, fidelity, mesh)
 
@@ -39,3 +39,9 @@ def main() -> None:
     Try it on the bundled trace:
       placer solve sample --hardware paper-10-25 -o plan.json
     """
+
+
+def run() -> None:
+    """The installed `placer` program."""
+    with abandoning_workers():
+        main()
