@@ -48,11 +48,18 @@ def refine(layer: Layer, starts: Sequence[Assignment], moves: int, deadline: Dea
             consider(result)
         return result
 
-    attempt(best, _schedule(layer, 0.25 * moves, _HOT, _COLD), 0.4)
+    many_experts = layer.prices.num_experts > layer.prices.num_nodes
+    if many_experts:
+        # They can fit the noise of a few batches, so the search ends on more.
+        warm = attempt(best, _schedule(layer, 0.2 * moves, _HOT, _WARM), 0.3)
+        attempt(warm, replace(_schedule(layer, 0.05 * moves, 2 * _WARM, _COLD), pages=4, scenarios=1024), 0.4)
+    else:
+        attempt(best, _schedule(layer, 0.25 * moves, _HOT, _COLD), 0.4)
     # With few experts and nodes every move is a large step, and a whole search takes a millisecond.
     for _ in range(_TINY_RESTARTS if layer.prices.num_experts * layer.prices.num_nodes <= _TINY_PAIRS else 0):
         attempt(layer.on_nodes(best), _schedule(layer, 0.05 * moves, _MOLTEN, _WARM), 0.05)
-    if 1 < len(best.regions) < layer.prices.num_nodes:
+    # Moving a border is dear, and many experts balance the regions without it.
+    if not many_experts and 1 < len(best.regions) < layer.prices.num_nodes:
         borders = replace(_schedule(layer, 0.2 * moves, _HOT / 3, _WARM), odds=BORDER_MOVES)
         redrawn = attempt(layer.on_nodes(best), borders, 0.4)
         attempt(redrawn.merged(), _schedule(layer, 0.1 * moves, _WARM, _COLD), 0.4)

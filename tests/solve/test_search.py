@@ -28,10 +28,11 @@ def p_norm(loads, squarings):
     cuts=st.tuples(st.integers(1, 2), st.integers(1, 2)) | st.none(),
     top_k=st.integers(1, 5),
     batch=st.sampled_from([1, 20, 70, 256]),
+    pages=st.integers(1, 2),
     seed=st.integers(0, 99),
 )
 def test_incremental_cost_equals_a_full_evaluation(
-    make_model, make_trace, topology, meeting, reduction, routing, cuts, top_k, batch, seed
+    make_model, make_trace, topology, meeting, reduction, routing, cuts, top_k, batch, pages, seed
 ):
     """After thousands of kept and undone moves of every kind, the running cost is that of the final state."""
     model, rng = make_model(num_experts=6, top_k=top_k), np.random.default_rng(seed)
@@ -39,12 +40,13 @@ def test_incremental_cost_equals_a_full_evaluation(
         topology=topology, meeting=meeting, reduction=reduction, routing=routing, tile=5, oversubscription=2
     )
     prices = Prices.of(model, hardware)
-    batches = Draw.of([Workload(make_trace(model), np.arange(1000))], BATCHES, batch, prices.num_nodes, rng).layer(0)
+    count = pages * BATCHES
+    batches = Draw.of([Workload(make_trace(model), np.arange(1000))], count, batch, prices.num_nodes, rng).layer(0)
     regions = Regions.grid(prices.network.shape, cuts or prices.network.shape)
     start = Assignment.led_in_turn(regions, (np.arange(6)[:, None] % len(regions) == np.arange(len(regions))) * 100)
     budget = np.full(prices.num_nodes, 150)
     layer = Layer(prices, budget, batches, Timer(batches, prices), rng)
-    schedule = Schedule(3000, first_heat=0.05, last_heat=0.005, scenarios=BATCHES)
+    schedule = Schedule(3000, first_heat=0.05, last_heat=0.005, scenarios=count, pages=pages)
 
     end, running_us = layer.searcher.run(start, schedule)
 

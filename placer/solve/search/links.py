@@ -76,8 +76,7 @@ def _catch_up(sets: TokenSets, which: int) -> None:
 
 
 @step
-def _recount_part(sets: TokenSets, terms: Terms, links: Peak, which: int, first: int) -> None:
-    last = min(first + MOST_BYTES, sets.current.shape[1])
+def _recount_part(sets: TokenSets, terms: Terms, links: Peak, which: int, page: int, first: int, last: int) -> None:
     new, old, flipped = sets.current[which, first:last], sets.counted[which, first:last], sets.carry[first:last]
     any_flipped = np.uint8(0)
     for word in range(len(new)):
@@ -94,16 +93,20 @@ def _recount_part(sets: TokenSets, terms: Terms, links: Peak, which: int, first:
     for term in range(terms.first_term[which], terms.first_term[which + 1]):
         open_row(links, terms.link[term])
         other = sets.counted[terms.other_set[term], first:last]
-        add_differing(links.trial[terms.link[term]], departed, flipped, old, other, terms.weight[term])
+        loads = links.trial[terms.link[term], page * BATCHES : (page + 1) * BATCHES]
+        add_differing(loads, departed, flipped, old, other, terms.weight[term])
 
 
 @step
 def recount(sets: TokenSets, terms: Terms, links: Peak) -> None:
-    """Bring the trial link loads up to date with the changed sets."""
+    """Bring the trial link loads up to date with the changed sets, which hold pages of batches one after another."""
+    num_pages = len(links.unit) // BATCHES
+    size = len(sets.carry) // num_pages
     for index in range(sets.changes.size[0]):
         which = sets.changes.items[index]
-        for first in range(0, sets.current.shape[1], MOST_BYTES):
-            _recount_part(sets, terms, links, which, first)
+        for page in range(num_pages):
+            for first in range(page * size, (page + 1) * size, MOST_BYTES):
+                _recount_part(sets, terms, links, which, page, first, min(first + MOST_BYTES, (page + 1) * size))
         _catch_up(sets, which)
 
 

@@ -44,7 +44,8 @@ class Schedule:
     odds: tuple[float, ...] = ANY_MOVE
     compute_squarings: int = 6
     traffic_squarings: int = 4
-    scenarios: int = 256
+    scenarios: int = 256  # Batches that price compute.
+    pages: int = 1  # Of `BATCHES` batches, that price traffic.
 
 
 class Searcher:
@@ -95,18 +96,21 @@ class Searcher:
         """Anneal on the next batches. Also returns the smoothed time on those, in microseconds."""
         prices, regions, board = self.prices, start.regions, self._board(start, self._odds(start, schedule))
         terms = _terms(prices.network, prices.reduction, regions.key)
-        page = self._page = (self._page + 1) % len(self._chose)
+        page = self._page = (self._page + schedule.pages) % len(self._chose)
+        pages = (page + np.arange(schedule.pages)) % len(self._chose)
+        traffic_batches = schedule.pages * BATCHES
         window = np.arange(schedule.scenarios) + page * schedule.scenarios
         sample = Sample(
-            self._tile_us.take(window, axis=1, mode="wrap"), self._chose[page], self._meets[page],
+            self._tile_us.take(window, axis=1, mode="wrap"), np.hstack(list(self._chose[pages])),
+            np.hstack(list(self._meets[pages])),
             prices.meeting == "leader", self._message_us,
         )  # fmt: skip
         time_us = anneal(
             board, empty_move(*board.tiles.shape), sample,
             empty_token_sets(terms, prices.num_experts, self._top_k, sample.chose.shape[1]), terms,
             empty_peak(len(regions), schedule.scenarios, schedule.compute_squarings),
-            empty_peak(prices.network.num_links, BATCHES, schedule.traffic_squarings),
-            np.empty((2, max(schedule.scenarios, BATCHES)), np.float32), schedule.num_moves,
+            empty_peak(prices.network.num_links, traffic_batches, schedule.traffic_squarings),
+            np.empty((2, max(schedule.scenarios, traffic_batches)), np.float32), schedule.num_moves,
             schedule.first_heat, schedule.last_heat, int(self.rng.integers(2**32)),
         )  # fmt: skip
         return Assignment(regions, board.tiles, board.leaders), time_us
