@@ -11,6 +11,7 @@ from .search.searcher import BORDER_MOVES, LEADER_MOVES, Schedule
 # One move changes about one expert's part of the time, so temperatures are in those units.
 _MOLTEN, _HOT, _WARM, _COLD = 0.8, 2.4e-2, 2.4e-3, 3e-4
 _TINY_PAIRS, _TINY_RESTARTS = 64, 10
+_FEW_EXPERTS = 64
 
 
 def _schedule(layer: Layer, moves: float, first_heat: float, last_heat: float) -> Schedule:
@@ -48,7 +49,7 @@ def refine(layer: Layer, starts: Sequence[Assignment], moves: int, deadline: Dea
             consider(result)
         return result
 
-    many_experts = layer.prices.num_experts > layer.prices.num_nodes
+    many_experts = layer.prices.num_experts > min(layer.prices.num_nodes, _FEW_EXPERTS)
     if many_experts:
         # They can fit the noise of a few batches, so the search ends on more.
         warm = attempt(best, _schedule(layer, 0.2 * moves, _HOT, _WARM), 0.3)
