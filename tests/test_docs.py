@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+from itertools import takewhile
 from pathlib import Path
 
 import click
@@ -74,8 +75,8 @@ def test_examples_on_the_samples_run(placer_command, page):
     shutil.copytree(ROOT / "data/samples", "data/samples")
     ran = 0
     for language, code in blocks(page):
-        for words in filter(can_run, commands(code)):
-            placer_command(*words)
+        for words in takewhile(can_run, commands(code)):
+            placer_command(*words, status=2 if "\nError: " in code else 0)
             ran += 1
         if language == "python" and "placer." in code and re.search(r'"(data/)?sample', code):
             exec(code, {"placer": placer})
