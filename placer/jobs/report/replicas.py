@@ -24,8 +24,6 @@ from ..replicas.study import Entry, ReplicaStudy
 from .common import Scored, caveats, require_baseline, require_drawable, short_basis, short_names, sources
 from .pairs import Pairs
 
-_LOTS = "Nearest dispatch draws lots among replicas. Balance includes their luck, but the pictures show mean shares."
-
 
 def replicas_page(
     plan: ReplicaPlan, study: ReplicaStudy, before: str | None, workers: Workers
@@ -67,10 +65,9 @@ def replicas_page(
     charts, figures = overview(contest)
     search, progress = search_section(plan.evidence, _method(plan.cluster))
     load, within = load_charts(servers, timed)
-    lots = study.options.dispatch == "nearest" and not timed
     sections = [
         Section("All layers", charts, notes=caveats(scored, bool(plan.inputs), evaluation.capacity)),
-        Section("Inside", [load, SLOTS, within, *pairs.charts], notes=pairs.notes + [_LOTS] * lots, menu="layer"),
+        Section("Inside", [load, SLOTS, within, *pairs.charts], notes=pairs.notes, menu="layer"),
         search,
         Section("The figures", table=_table(evaluation), notes=_notes(evaluation) + sources(scored)),
     ]
