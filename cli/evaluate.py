@@ -69,8 +69,6 @@ def command(
     asked, with_policies, tuned = [name for name in _POLICIES if given[name] is not None], None, False
     with progress_bar() as show:
         if isinstance(plan, placer.ReplicaPlan):
-            if asked:
-                raise placer.InputError(f"--{asked[0]} is for shards, but {plan_path} places replicas")
             evaluation: Any = placer.evaluate_replicas(
                 plan, traces, *setting, ranks=given["ranks"], jobs=jobs, on_progress=show
             )

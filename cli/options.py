@@ -19,7 +19,7 @@ Command = Callable[..., None]
 Decorator = Callable[[Command], Command]
 
 _HARDWARE_FIELDS = ("topology", "tflops", "link_bandwidth")
-_FOR_SHARDS = ("topology", "memory_cap", "accounting")
+_FOR_SHARDS = ("topology", "memory_cap", "accounting", "prebroadcast", "migrate", "gating")
 _FOR_REPLICAS = ("ranks", "servers", "runtime", "dispatch", "skip_steps", "keep_groups", "max_moves")
 
 

@@ -15,7 +15,7 @@ from ..core.model import Model
 from ..core.options import Options
 from ..core.plan import Plan
 from ..core.policies import Gating
-from ..cost.batches import Batches
+from ..cost.batches import Batches, draw_homes
 from ..cost.prices import Prices
 from ..cost.timing import Timer
 from ..online.gating import Scores, gate
@@ -53,10 +53,10 @@ class Pass:
             real = np.flatnonzero(left > 0)
             real = rng.permutation(real) if options.phase == "decode" else real
             batches = np.resize(real, (-(-len(real) // batch), batch))
-            homes = (np.arange(batch) * num_nodes + rng.integers(num_nodes, size=(len(batches), 1))) // batch
+            homes = draw_homes(len(batches), batch, num_nodes, rng)
             token_ids = np.array([each + [0] * (length - len(each)) for each in together])
             picks = rng.integers(top_k, size=batches.shape)
-            yield cls(token_ids, real, np.flatnonzero(left > 1), batches, homes.astype(np.int32), picks)
+            yield cls(token_ids, real, np.flatnonzero(left > 1), batches, homes, picks)
 
 
 @dataclass

@@ -57,7 +57,6 @@ class Draw:
     picks: Ints  # [batches, batch], a position among the token's experts
     weights: Floats  # [batches], summing to 1
     phase: Phase
-    capacity: Capacity | None = None
 
     @classmethod
     def of(
@@ -84,14 +83,14 @@ class Draw:
             in_runs = phase == "prefill" or workload.recorded
             positions = _positions(len(workload.tokens), (counts[index], batch), in_runs, drift, rng)
             tokens[chosen == index] = workload.tokens[positions]
-        # A batch smaller than the network starts on a random node, so that every node is a home sometimes.
-        homes = (np.arange(batch) * num_nodes + rng.integers(num_nodes, size=(num_batches, 1))) // batch
+        homes = draw_homes(num_batches, batch, num_nodes, rng)
         picks = rng.integers(workloads[0].trace.top_k, size=tokens.shape, dtype=np.int8)
         weights = shares[chosen] / counts[chosen]
-        return cls(
-            tuple(workloads), chosen, tokens, homes.astype(np.int32), picks, weights / weights.sum(), phase,
-            workloads[0].capacity,
-        )  # fmt: skip
+        return cls(tuple(workloads), chosen, tokens, homes, picks, weights / weights.sum(), phase)
+
+    @property
+    def capacity(self) -> Capacity | None:
+        return self.sources[0].capacity
 
     @property
     def traces(self) -> tuple[Trace, ...]:
@@ -125,6 +124,11 @@ class Draw:
                 experts[mine] = trace.topk_ids[self.tokens[mine], trace.layers.index(layer)]
         picked = np.take_along_axis(experts, self.picks[..., None], axis=2)[..., 0]
         return Batches(served, self.homes, picked, self.weights, experts if self.capacity else None)
+
+
+def draw_homes(num_batches: int, batch: int, num_nodes: int, rng: np.random.Generator) -> Ints:
+    """Tokens' nodes, [batches, batch]. A batch smaller than the network starts on a random one, so all get a turn."""
+    return ((np.arange(batch) * num_nodes + rng.integers(num_nodes, size=(num_batches, 1))) // batch).astype(np.int32)
 
 
 def _interleave(shares: Floats, count: int) -> Ints:

@@ -7,7 +7,7 @@ from ...core.replicas import ReplicaPlan
 from ...formats.summary import Baseline, Result
 from ..inputs import Inputs
 from ..recipe import Recipe
-from ..replicas.results import ReplicaEvaluation, ReplicaRow
+from ..replicas.results import ReplicaEvaluation
 
 if TYPE_CHECKING:
     from ..study import Evaluation
@@ -42,18 +42,13 @@ def _of_shards(evaluation: "Evaluation") -> Result:
 def _of_replicas(evaluation: ReplicaEvaluation) -> Result:
     plan, timed = evaluation.plan, evaluation.plan.total_us is not None
     baselines = tuple(
-        Baseline(name=row.name, label=row.label, value=_objective(row), gain=row.gain.value, gain_error=row.gain.error)
+        Baseline(name=row.name, label=row.label, value=row.objective, gain=row.gain.value, gain_error=row.gain.error)
         for row in evaluation.baselines
         if row.gain
     )
     return Result(
         model=evaluation.model.name if evaluation.model else None, basis=evaluation.workloads[0].basis,
-        unit="us" if timed else "balance", value=_objective(plan),
+        unit="us" if timed else "balance", value=plan.objective,
         error=None if timed or plan.batch_balance else plan.balance_error, floor=None if timed else 1.0,
         compute_us=plan.compute_us, traffic_us=plan.traffic_us, balance=plan.balance, baselines=baselines,
     )  # fmt: skip
-
-
-def _objective(row: ReplicaRow) -> float:
-    """The figure that the row's gain is about."""
-    return row.total_us or row.batch_balance or row.balance

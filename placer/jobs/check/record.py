@@ -41,7 +41,7 @@ def replica_evidence(
     study: replicas.ReplicaStudy, placement: replicas.Placement, evaluation: ReplicaEvaluation, workers: Workers
 ) -> Evidence:
     def stage(row: ReplicaRow) -> Stage:
-        return Stage(row.label, _rounded(row.total_us or row.batch_balance or row.balance))
+        return Stage(row.label, _rounded(row.objective))
 
     start = next(row for row in evaluation.baselines if row.name in ("current", "eplb"))
     placements = (placement, replica_probe.reference(study, study.options.runtime))

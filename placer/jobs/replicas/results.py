@@ -45,6 +45,11 @@ class ReplicaRow(Struct, frozen=True, kw_only=True):
     objective_by_layer: dict[int, float]
     objective_by_workload: list[float]
 
+    @property
+    def objective(self) -> float:
+        """The figure that `gain` is about."""
+        return self.total_us or self.batch_balance or self.balance
+
 
 class Evidence(Struct, frozen=True):
     """What one workload's figures rest on.
