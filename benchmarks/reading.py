@@ -23,8 +23,8 @@ import safetensors.numpy
 
 from placer.core.arrays import Ints
 from placer.core.trace import Trace
-from placer.formats.traces import read_trace, write_trace
-from placer.formats.workloads import read_workload
+from placer.formats.traces import write_trace
+from placer.formats.workloads import read_trace, read_workload
 
 Parser = Callable[[Path], object]
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import placer
-from placer.core.choices import Target
+from placer.formats.targets import TARGETS
 
 from . import options
 
@@ -25,7 +25,9 @@ _BASES = {
 @click.command("export")
 @click.argument("plan", metavar="PLAN", type=click.Path(path_type=Path))
 @click.argument("inputs", metavar="[INPUT...]", nargs=-1, type=click.Path(path_type=Path))
-@click.option("--to", required=True, type=options.choice(Target), help="The runtime that will load it.")
+@click.option(
+    "--to", required=True, type=click.Choice(TARGETS, case_sensitive=False), help="The runtime that will load it."
+)
 @click.option(
     "-o", "--output", required=True, type=click.Path(path_type=Path), help="The file, or for hd-moe a new folder."
 )
@@ -35,7 +37,7 @@ _BASES = {
 @options.placement
 @click.option("--force", is_flag=True, help="Write it even if it is worse than the target's default layout.")
 @options.json
-def command(plan: Path, inputs: tuple[Path, ...], to: Target, output: Path, as_json: bool, **given: Any) -> None:
+def command(plan: Path, inputs: tuple[Path, ...], to: str, output: Path, as_json: bool, **given: Any) -> None:
     """Write the file that a runtime loads, and print its launch flags.
 
     The plan is scored as the runtime will run it, on its own inputs or on each INPUT, and refused if the

@@ -36,8 +36,9 @@ def command(model: str, text: Path, output: Path, **options: Any) -> None:
     from rich.progress import Progress
 
     from placer.checkpoints.record import record
-    from placer.formats.files import require_distinct, require_writable
+    from placer.formats.files import require_writable
     from placer.formats.traces import write_trace
+    from placer.formats.workloads import require_distinct
 
     require_distinct(output, [text])
     require_writable(output)

@@ -13,13 +13,13 @@ from ..core.parallel import Progress
 from ..core.plan import Plan
 from ..core.replicas import ReplicaPlan
 from ..formats.files import blame
+from ..formats.folders import new_folder
 from ..formats.plans import read_plan
 from .blocks import find_blocks, stray_tensors
 from .companions import sort_companions
 from .folder import CONFIG, Checkpoint, read_checkpoint
 from .history import HISTORY, extended_history
 from .moves import Move, block_moves, not_understood
-from .new_folder import new_folder
 from .renumbering import old_ids_by_layer
 from .tensor_files import TensorFile, encode_header, opened
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ..core.arithmetic import divisors
 from ..core.arrays import Ints
 from ..core.errors import InputError
 from ..core.model import Model
@@ -59,9 +60,7 @@ def _keeps_groups(old_ids: Ints, num_groups: int) -> bool:
 def _solve_command(model: Model, num_ranks: int) -> str:
     """A command whose plan can be applied, for as nearly `num_ranks` as equal blocks of ids and groups allow."""
     experts, groups = model.num_experts, model.num_groups
-    usable = [
-        ranks for ranks in range(1, experts + 1) if experts % ranks == 0 and 0 in (ranks % groups, groups % ranks)
-    ]
+    usable = [ranks for ranks in divisors(experts) if 0 in (ranks % groups, groups % ranks)]
     ranks = min(usable, key=lambda ranks: abs(ranks - num_ranks))
     # A group is whole if it fills a "server" of its own, or lies within one rank.
     whole_groups = f" --servers {min(ranks, groups)} --keep-groups" if groups > 1 else ""

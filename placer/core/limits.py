@@ -7,3 +7,4 @@ MAX_WIDTH = 1 << 20
 MAX_NODES = 4096
 MAX_BATCH = 1 << 16
 MAX_REPLICA_BATCH = 1 << 22  # A training step. Replicas are scored without the simulator, so they can afford it.
+MAX_CONTEXT = 100_000_000

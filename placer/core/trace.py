@@ -72,6 +72,21 @@ class Trace:
         """SHA-256 of the choices, the same whichever file format held them."""
         return sha256(np.ascontiguousarray(self.topk_ids).data).hexdigest()
 
+    def require_ordered_scores(self) -> None:
+        """Refuse scores that cannot rank a token's experts. Minus infinity can: it is how routers mask one.
+
+        Not checked on construction, as files with such scores must open, and serve every job that needs no scores.
+        """
+        if self.scores is None:
+            return
+        for start in range(0, self.num_tokens, _CHUNK_TOKENS):
+            if not (ordered := self.scores[start : start + _CHUNK_TOKENS] < np.inf).all():
+                token, row, expert = np.argwhere(~ordered)[0]
+                raise self._error(
+                    f"token {start + token} has the score {self.scores[start + token, row, expert]} for expert "
+                    f"{expert} in layer {self.layers[row]}. Record again with --float32, or leave out the scores"
+                )
+
     def for_model(self, model: Model, layers: Sequence[int] | None = None) -> "Trace":
         """This trace with exactly `layers` (all MoE layers by default), checked against the model."""
         wanted = tuple(layers or model.moe_layers)

@@ -1,15 +1,41 @@
-"""Typed JSON, with errors that give the place."""
+"""Typed JSON, with errors that give the place, and JSON written on one line."""
 
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 
-from ..core.errors import InputError
+from ..core.errors import InputError, require_choice
+from ..core.limits import MAX_EXPERTS
 
 T = TypeVar("T")
+ExpertId = Annotated[int, msgspec.Meta(ge=0, lt=MAX_EXPERTS)]
+
+
+class _Identity(msgspec.Struct):
+    """The fields that every version of placer's own documents has."""
+
+    format: Any = None
+    version: int = 1
+    kind: Any = None
+
+
+def require_known(data: bytes, format: str, version: int, noun: str, command: str) -> None:
+    """Tell a document of another format or a newer `version` from a damaged one. `command` writes such a `noun`."""
+    found = decode_json(data, _Identity)
+    if found.format != format:
+        raise InputError(f'it is not a {noun}: it lacks "format": "{format}". `placer {command}` writes one')
+    if found.version > version:
+        raise InputError(
+            f"it is a version {found.version} {noun}, and this placer reads version {version}. Upgrade placer"
+        )
+    require_choice("its kind", found.kind, ("shards", "replicas"))
+
+
+def json_line(value: object) -> str:
+    return msgspec.json.format(msgspec.json.encode(value), indent=0).decode()
 
 
 def decode_json(data: bytes | msgspec.Raw, shape: type[T]) -> T:

@@ -130,19 +130,10 @@ def require_writable(path: str | Path) -> None:
                 draft.touch(exist_ok=False)
 
 
-def require_distinct(output: str | Path, inputs: Iterable[str | Path | None]) -> None:
-    """Refuse an output that would take the place of an input, or of a file that is read from an input folder."""
-    target = Path(os.path.realpath(output))
-    for source in filter(None, inputs):
-        with suppress(OSError):
-            if target.is_file() and (target.samefile(source) or (target.parent.samefile(source) and _is_read(target))):
-                raise InputError(f"{output}: it is also an input, which would be lost. Choose another name")
+def require_distinct(output: str | Path, inputs: Iterable[str | Path | None]) -> None:  # MOVING
+    from . import workloads
 
-
-def _is_read(member: Path) -> bool:
-    from .dumps import is_part  # It builds on this module.
-
-    return member.name == "config.json" or is_part(member)
+    workloads.require_distinct(output, inputs)
 
 
 def _is_stream(path: str | Path) -> bool:

@@ -1,11 +1,10 @@
 """A training mesh as rank groups, and as the settings of Transformers 5.27 and torchtitan 0.5."""
 
-import msgspec
-
 from ..core.version import VERSION
 from ..training.mesh import DENSE_AXES, EXPERT_AXES, Mesh
 from ..training.ranking import Candidate
 from ..training.run import Run
+from .documents import json_line
 
 SCALING = {
     "Transformers 5.23 to 5.27": "divides by dp_size itself",
@@ -54,7 +53,7 @@ def _view(mesh: Mesh, axes: tuple[str, ...]) -> dict[str, object]:
 
 def _lines(value: object, indent: bytes = b"") -> bytes:
     if not isinstance(value, dict):
-        return msgspec.json.format(msgspec.json.encode(value), indent=0)
+        return json_line(value).encode()
     inner = indent + b"  "
     fields = (b'%s"%s": %s' % (inner, key.encode(), _lines(each, inner)) for key, each in value.items())
     return b"{\n%s\n%s}" % (b",\n".join(fields), indent)

@@ -4,7 +4,7 @@ import csv
 import re
 from io import StringIO
 from pathlib import Path
-from typing import Annotated, Any, Final, Literal, get_args
+from typing import Annotated, Final, Literal, get_args
 
 import msgspec
 from msgspec import Meta, Struct
@@ -13,7 +13,7 @@ from msgspec.structs import asdict
 from ..core.choices import Accounting, Basis
 from ..core.errors import InputError
 from ..core.version import VERSION
-from .documents import decode_json
+from .documents import decode_json, require_known
 from .files import reading, utf8_bytes, write_whole
 from .limits import MAX_PLAN_BYTES
 
@@ -97,11 +97,6 @@ class Summary(Struct, frozen=True, kw_only=True):
     jobs: tuple[Entry, ...]
 
 
-class _Identity(Struct):
-    format: Any = None
-    version: int = _VERSION
-
-
 def read_summary(path: str | Path) -> Summary:
     """Read a summary.json, or that of a batch's output folder."""
     if Path(path).is_dir():
@@ -110,13 +105,7 @@ def read_summary(path: str | Path) -> Summary:
         path = Path(path, JSON_NAME)
     with reading(path, MAX_PLAN_BYTES) as file:
         data = utf8_bytes(file)
-        identity = decode_json(data, _Identity)
-        if identity.format != FORMAT:
-            raise InputError(f'it is not a summary: it lacks "format": "{FORMAT}". `placer batch` writes one')
-        if identity.version > _VERSION:
-            raise InputError(
-                f"it is a version {identity.version} summary, and this placer reads version {_VERSION}. Upgrade placer"
-            )
+        require_known(data, FORMAT, _VERSION, "summary", "batch")
         return decode_json(data, Summary)
 
 

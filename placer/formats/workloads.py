@@ -1,5 +1,8 @@
 """Reading a workload, whichever kind of trace or dump holds it."""
 
+import os
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from ..core.errors import InputError
@@ -7,7 +10,7 @@ from ..core.loads import Loads
 from ..core.model import Model
 from ..core.replicas import ReplicaPlan
 from ..core.trace import Trace
-from . import dumps, load_table, traces
+from . import dumps, traces
 from .dumps import tensorrt_llm
 from .limits import MAX_TRACE_BYTES
 from .opened import Opened, opened
@@ -36,6 +39,30 @@ def read_workload(
         return _read_file(source, model)
 
 
+def read_trace(path: str | Path, model: Model | None = None) -> Trace:
+    """Read which experts each token chose. Like `read_workload`, but counts alone are refused."""
+    workload = read_workload(path, model)
+    if not isinstance(workload, Trace):
+        raise InputError(
+            f"{path}: it holds loads (tokens counted per expert), not the experts that each token chose. "
+            "Use a token trace here; `placer solve`, `evaluate` and `inspect` take loads too"
+        )
+    return workload
+
+
+def require_distinct(output: str | Path, inputs: Iterable[str | Path | None]) -> None:
+    """Refuse an output that would take the place of an input, or of a file that is read from an input folder."""
+    target = Path(os.path.realpath(output))
+    for source in filter(None, inputs):
+        with suppress(OSError):
+            if target.is_file() and (target.samefile(source) or (target.parent.samefile(source) and _is_read(target))):
+                raise InputError(f"{output}: it is also an input, which would be lost. Choose another name")
+
+
+def _is_read(member: Path) -> bool:
+    return member.name == "config.json" or dumps.is_part(member)
+
+
 def _read_file(source: Opened, model: Model | None) -> Trace | Loads:
     if is_placement(source):
         raise InputError("it is a placement, not a trace or loads. Check the order of the arguments")
@@ -43,10 +70,8 @@ def _read_file(source: Opened, model: Model | None) -> Trace | Loads:
         return dump_format.join([dump_format.read_part(source, model)], source.name)
     if tensorrt_llm.is_part(source):
         raise InputError("it is one file of TensorRT-LLM's statistics. Name their folder")
-    if load_table.matches(source):
-        return load_table.read(source, model)
-    if trace_format := traces.find_format(source.head):
-        return trace_format.read(source.file, source.name)
+    if trace_format := traces.find_format(source):
+        return trace_format.read(source, model)
     raise InputError(
         "it is not a trace or loads in a known format. Use a server's dump, .npz, .npy, or UTF-8 text: HD-MoE JSON, "
         "JSON Lines, or CSV with a header such as token,layer,expert_0,expert_1 (a trace) or layer,0,1,2 (loads)"

@@ -13,8 +13,7 @@ from ..core.replicas import ReplicaOptions, ReplicaPlan
 from ..core.trace import Trace
 from ..formats.hardware import read_hardware
 from ..formats.models import read_model
-from ..formats.traces import read_trace
-from ..formats.workloads import read_workload
+from ..formats.workloads import read_trace, read_workload
 
 Traces = Trace | str | Path | Sequence[Trace | str | Path]
 Inputs = Trace | Loads | str | Path | Sequence[Trace | Loads | str | Path]

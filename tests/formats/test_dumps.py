@@ -11,8 +11,8 @@ from safetensors.numpy import save_file
 
 from placer import InputError, read_trace, read_workload
 from placer.core.replicas import ReplicaPlan
-from placer.formats.files import require_distinct
 from placer.formats.runtimes import read_runtime_plan
+from placer.formats.workloads import require_distinct
 
 # Layer 0 is dense.
 TOTALS = [[0, 0, 0, 0], [5, 1, 0, 2], [2, 2, 3, 1]]

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 import placer
 from placer.formats.presets import presets
-from placer.formats.runtimes import FORMATS, jax, read_runtime_plan
+from placer.formats.runtimes import FORMATS, read_runtime_plan
 from placer.formats.summary import Entry, Result, Setting, Summary, read_summary
 
 MODEL = placer.Model(name="m", hidden=8, width=8, num_experts=4, top_k=2, num_layers=3, moe_layers=(1, 2))
@@ -58,7 +58,6 @@ FILES = {
     "shards": (placer.read_plan, text(PLAN | {"kind": "shards", "policies": {"prebroadcast": 1}, "layers": SHARDS})),
     "replicas": (placer.read_plan, text(PLAN | {"kind": "replicas", "layers": RANKS})),
     **{name: (runtime_plan, each.encode(REPLICAS)) for name, each in FORMATS.items()},
-    "jax": (runtime_plan, jax.encode(REPLICAS, None)),
     **{name: (placer.read_model, presets("models")[name].read_bytes()) for name in ("deepseek-v3", "qwen3.5-35b-a3b")},
     "hardware": (placer.read_hardware, b'topology = "mesh:2x2"\ntflops = 2.5\ntile = 64\nmeeting = "home"\n'),
     "cluster": (placer.read_cluster, presets("hardware")["h100-cluster"].read_bytes()),

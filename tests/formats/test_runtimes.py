@@ -14,6 +14,7 @@ from placer import InputError, read_workload, write_plan
 from placer.core.replicas import ReplicaOptions, ReplicaPlan
 from placer.formats.runtimes import FORMATS, read_runtime_plan
 
+SERVERS = {name: each for name, each in FORMATS.items() if each.COPIES != "one"}
 # Layer 0 is dense, and layer 3 predicts further tokens.
 LAYERS = {1: [[0, 1, 2], [0, 1, 3]], 2: [[2, 3, 0], [2, 3, 1]]}
 SGLANG = {"physical_to_logical_map": [[0, 1, 2, 3, 0, 1], [0, 1, 2, 0, 1, 3], [2, 3, 0, 2, 3, 1]]}
@@ -94,7 +95,7 @@ def test_vllm_ascend_counts_moe_layers_and_lays_out_one_mtp_layer_itself(model, 
 
 def test_an_mtp_layers_own_row_goes_only_where_it_is_loaded(read, model):
     plan = read(yaml.safe_dump(TENSORRT), model)
-    depths = {runtime: max(read(each.encode(plan), model).layers) for runtime, each in FORMATS.items()}
+    depths = {runtime: max(read(each.encode(plan), model).layers) for runtime, each in SERVERS.items()}
     assert depths == {"sglang": 2, "tensorrt-llm": 3, "vllm": 2, "vllm-ascend": 3}
 
 
@@ -102,11 +103,14 @@ def test_tensorrt_llms_file_is_written_back_as_it_was(read):
     assert yaml.safe_load(FORMATS["tensorrt-llm"].encode(read(yaml.safe_dump(TENSORRT)))) == TENSORRT
 
 
-@given(st.sampled_from(sorted(FORMATS)), st.lists(st.permutations([0, 1, 2, 3, 0, 1]), min_size=2, max_size=2))
+@given(st.sampled_from(sorted(SERVERS)), st.lists(st.permutations([0, 1, 2, 3, 0, 1]), min_size=2, max_size=2))
 def test_what_is_written_is_read_back(read, model, runtime, rows):
     layers = {layer: [row[:3], row[3:]] for layer, row in zip((1, 2), rows, strict=True)}
     plan = read(FORMATS[runtime].encode(plan_of(layers, model)), model)
-    assert ({layer: listed(plan)[layer] for layer in (1, 2)}, plan.options.runtime) == (layers, runtime)
+    assert ({layer: listed(plan)[layer] for layer in (1, 2)}, plan.options.runtime) == (
+        layers,
+        SERVERS[runtime].RUNS_AS,
+    )
     assert 0 not in plan.layers
 
 

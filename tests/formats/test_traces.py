@@ -15,7 +15,8 @@ from placer.core.errors import InputError
 from placer.core.trace import Trace
 from placer.formats import limits
 from placer.formats.models import read_model
-from placer.formats.traces import read_trace, write_trace
+from placer.formats.traces import write_trace
+from placer.formats.workloads import read_trace
 
 # Two tokens in layers 2 and 10, which sort the other way round as text.
 IDS = [[[5, 1], [0, 12]], [[3, 6], [107, 2]]]

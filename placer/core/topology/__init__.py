@@ -1,16 +1,15 @@
-"""Topologies, written as `mesh:4x8`, `torus:4x8`, `fat-tree:4` or `fat-tree:4x4x2`."""
+"""Topologies, written as `mesh:4x8` or `fat-tree:4`. Each module here is one kind, and fits `TopologyKind`."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Protocol
 
 from ..choices import Routing
 from ..errors import InputError, require_range
 from ..limits import MAX_NODES
-from .fat_tree import FatTree
-from .grid import Mesh, Torus
-from .network import Network
+from ..members import import_members
+from ..network import Network
 
 __all__ = ["Network", "Topology", "build_network", "parse_topology"]
 
@@ -22,25 +21,22 @@ class Topology(Protocol):
     def network(self, routing: Routing, oversubscription: float) -> Network: ...
 
 
-# By name and number of sizes.
-_KINDS: dict[tuple[str, int], Callable[..., Topology]] = {
-    ("mesh", 2): Mesh,
-    ("torus", 2): Torus,
-    ("fat-tree", 1): FatTree,
-    ("fat-tree", 3): FatTree,
-}
+class TopologyKind(Protocol):
+    SIZES: Mapping[int, str]  # What may follow the colon, by the number of sizes in it.
+
+    def build(self, *sizes: int) -> Topology: ...
+
+
+_KINDS: Mapping[str, TopologyKind] = import_members(__name__)
 
 
 def parse_topology(text: str) -> Topology:
     name, _, rest = text.lower().replace(" ", "").partition(":")
-    sizes = rest.split("x")
-    kind = _KINDS.get((name, len(sizes)))
-    if kind is None or not all(re.fullmatch("[0-9]{1,9}", size) for size in sizes):
-        raise InputError(
-            f"unknown topology {text!r}. Write mesh:ROWSxCOLUMNS, torus:ROWSxCOLUMNS, "
-            "fat-tree:PODS (of 8 nodes) or fat-tree:PODSxLEAVESxNODES"
-        )
-    topology = kind(*map(int, sizes))
+    kind, sizes = _KINDS.get(name), rest.split("x")
+    if kind is None or len(sizes) not in kind.SIZES or not all(re.fullmatch("[0-9]{1,9}", size) for size in sizes):
+        *forms, last = (f"{name}:{form}" for name, kind in _KINDS.items() for form in kind.SIZES.values())
+        raise InputError(f"unknown topology {text!r}. Write {', '.join(forms)} or {last}")
+    topology = kind.build(*map(int, sizes))
     require_range(f"the number of nodes in {text}", topology.num_nodes, 1, MAX_NODES)
     return topology
 

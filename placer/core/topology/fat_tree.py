@@ -5,7 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..choices import Routing
-from .network import Network
+from ..network import Network
+
+SIZES = {1: "PODS (of 8 nodes)", 3: "PODSxLEAVESxNODES"}
 
 
 @dataclass(frozen=True)
@@ -46,3 +48,6 @@ class FatTree:
             next_vertex,
             lambda tail, head: np.where(np.maximum(tail, head) >= first_core, float(oversubscription), 1.0),
         )
+
+
+build = FatTree

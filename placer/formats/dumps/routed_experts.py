@@ -18,8 +18,8 @@ from ...core.model import Model
 from ...core.trace import Trace
 from ..arrays import read_npy, whole_numbers
 from ..documents import decode_json
+from ..filler import without_filler
 from ..opened import Opened
-from ..traces.filler import without_filler
 
 # Inside a JSON string quotes are escaped, so generated text cannot match.
 _FIELD = re.compile(rb'"routed_experts"\s*:\s*("[^"]*"?|\[)')

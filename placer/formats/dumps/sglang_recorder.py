@@ -15,9 +15,9 @@ from ...core.loads import Loads
 from ...core.model import Model
 from ...core.trace import Trace
 from ..files import blame
+from ..filler import without_filler
 from ..opened import Opened
 from ..tensors import is_torch_file, load_torch_file, tensor_field, whole_tensor
-from ..traces.filler import without_filler
 from .logical_count import loads_of
 from .parts import fold_slots, only_part, require_all_ranks, several_dumps, wide_counts
 

@@ -6,9 +6,9 @@ from ...core.model import Model
 from ...core.plan import Plan
 from ...core.replicas import ReplicaPlan
 from .hd_moe import read_folder
-from .placement import read_file, write_plan
+from .placement import encode_plan, read_file, write_plan
 
-__all__ = ["read_plan", "write_plan"]
+__all__ = ["encode_plan", "read_plan", "write_plan"]
 
 
 def read_plan(path: str | Path, model: Model | None = None) -> Plan | ReplicaPlan:

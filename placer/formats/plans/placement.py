@@ -1,36 +1,27 @@
 """Our placement file: JSON with one expert or rank a line, read and written a layer at a time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import chain, pairwise
 from operator import attrgetter
 from pathlib import Path
 from typing import Any, Final, TypeVar
 
-import msgspec
 import numpy as np
-from msgspec import Raw, Struct
+from msgspec import Raw
 
 from ...core.arrays import Ints
-from ...core.errors import InputError, require_choice
+from ...core.errors import InputError
 from ...core.model import Model
 from ...core.options import Options
 from ...core.plan import Plan
 from ...core.replicas import ReplicaOptions, ReplicaPlan
 from ...core.shards import Shards
-from ..documents import decode_json
+from ..documents import decode_json, json_line, require_known
 from ..files import blame, reading, utf8_bytes, writing
 from ..limits import MAX_PLAN_BYTES
 from .schema import VERSION, ReplicasLayer, ReplicasPreamble, Shard, ShardsLayer, ShardsPreamble
 
 _FORMAT: Final = "placer-placement"
-
-
-class _Identity(Struct):
-    """The fields that every version has, so that a newer file is told apart from a damaged one."""
-
-    format: Any = None
-    version: int = VERSION
-    kind: Any = None
 
 
 class _ShardsDocument(ShardsPreamble, kw_only=True, tag="shards"):
@@ -41,6 +32,7 @@ class _ReplicasDocument(ReplicasPreamble, kw_only=True, tag="replicas"):
     layers: list[Raw]
 
 
+_EITHER: Any = _ShardsDocument | _ReplicasDocument
 _Entry = TypeVar("_Entry", ShardsLayer, ReplicasLayer)
 _Layer = TypeVar("_Layer")
 
@@ -48,11 +40,11 @@ _Layer = TypeVar("_Layer")
 def read_file(path: str | Path, model: Model | None) -> Plan | ReplicaPlan:
     with reading(path, MAX_PLAN_BYTES) as file:
         data = utf8_bytes(file)
-        identity = decode_json(data, _Identity)
-        _require_known(identity)
-        if identity.kind == "replicas":
-            return _to_replica_plan(decode_json(data, _ReplicasDocument), model)
-        return _to_shard_plan(decode_json(data, _ShardsDocument), model)
+        require_known(data, _FORMAT, VERSION, "placement", "solve")
+        document: _ShardsDocument | _ReplicasDocument = decode_json(data, _EITHER)
+        if isinstance(document, _ReplicasDocument):
+            return _to_replica_plan(document, model)
+        return _to_shard_plan(document, model)
 
 
 def _to_shard_plan(document: _ShardsDocument, model: Model | None) -> Plan:
@@ -95,6 +87,12 @@ def _read_layers(texts: list[Raw], shape: type[_Entry], convert: Callable[[_Entr
 
 def write_plan(plan: Plan | ReplicaPlan, path: str | Path) -> None:
     """Write a placement file, whole or not at all. The same plan gives the same bytes."""
+    with writing(path) as file:
+        file.writelines(encode_plan(plan))
+
+
+def encode_plan(plan: Plan | ReplicaPlan) -> Iterator[bytes]:
+    """The file's content, a layer at a time."""
     shards = isinstance(plan, Plan)
     preamble: dict[str, object] = {
         "format": _FORMAT,
@@ -111,32 +109,13 @@ def write_plan(plan: Plan | ReplicaPlan, path: str | Path) -> None:
         preamble["scores"] = dict(plan.scores)
     elif plan.policies:
         preamble["policies"] = plan.policies
-    with writing(path) as file:
-        file.write(b"{\n")
-        for key, value in preamble.items():
-            file.write(b'  "%s": %s,\n' % (key.encode(), _one_line(value)))
-        file.write(b'  "layers": [')
-        for index, layer in enumerate(sorted(plan.layers)):
-            lines = _to_experts(plan.layers[layer]) if isinstance(plan, Plan) else plan.layers[layer].tolist()
-            field = b"experts" if shards else b"ranks"
-            file.write(b'%s\n    {"layer": %d, "%s": [\n      ' % (b"," if index else b"", layer, field))
-            file.write(b",\n      ".join(map(_one_line, lines)))
-            file.write(b"\n    ]}")
-        file.write(b"\n  ]\n}\n")
-
-
-def _require_known(identity: _Identity) -> None:
-    if identity.format != _FORMAT:
-        raise InputError(f'it is not a placement: it lacks "format": "{_FORMAT}". `placer solve` writes one')
-    if identity.version > VERSION:
-        raise InputError(
-            f"it is a version {identity.version} placement, and this placer reads version {VERSION}. Upgrade placer"
-        )
-    require_choice("its kind", identity.kind, ("shards", "replicas"))
-
-
-def _one_line(value: object) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(value), indent=0)
+    fields = "".join(f'  "{key}": {json_line(value)},\n' for key, value in preamble.items())
+    yield f'{{\n{fields}  "layers": ['.encode()
+    for index, layer in enumerate(sorted(plan.layers)):
+        rows = _to_experts(plan.layers[layer]) if isinstance(plan, Plan) else plan.layers[layer].tolist()
+        field, lines = "experts" if shards else "ranks", ",\n      ".join(map(json_line, rows))
+        yield f'{"," if index else ""}\n    {{"layer": {layer}, "{field}": [\n      {lines}\n    ]}}'.encode()
+    yield b"\n  ]\n}\n"
 
 
 def _to_ranks(entry: ReplicasLayer) -> Ints:

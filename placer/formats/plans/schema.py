@@ -15,6 +15,7 @@ from ...core.options import Options
 from ...core.plan import Source
 from ...core.policies import Policies
 from ...core.replicas import ReplicaOptions, Score
+from ..documents import ExpertId
 
 VERSION = 1
 
@@ -34,14 +35,11 @@ class ShardsLayer(Struct, forbid_unknown_fields=True):
     experts: Annotated[list[Annotated[list[Shard], Meta(min_length=1)]], Meta(min_length=1, max_length=MAX_EXPERTS)]
 
 
-Expert = Annotated[int, Meta(ge=0, lt=MAX_EXPERTS)]
-
-
 class ReplicasLayer(Struct, forbid_unknown_fields=True):
     """A decoder layer's ranks in order, each with the expert in each of its slots. All have equally many."""
 
     layer: Annotated[int, Meta(ge=0, le=MAX_LAYERS)]
-    ranks: Annotated[list[Annotated[list[Expert], Meta(min_length=1)]], Meta(min_length=1, max_length=MAX_NODES)]
+    ranks: Annotated[list[Annotated[list[ExpertId], Meta(min_length=1)]], Meta(min_length=1, max_length=MAX_NODES)]
 
 
 class Preamble(Struct, kw_only=True, forbid_unknown_fields=True, tag_field="kind"):

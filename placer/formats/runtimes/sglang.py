@@ -3,21 +3,22 @@
 import numpy as np
 from msgspec import Struct
 
+from ...core.choices import Runtime
 from ...core.errors import InputError
 from ...core.layers import mismatch
 from ...core.model import Model
 from ...core.replicas import ReplicaPlan
 from ..arrays import number_array
-from ..documents import decode_json
+from ..documents import ExpertId, decode_json, json_line
 from ..files import utf8_bytes
 from ..opened import Opened
-from ..tensors import is_torch_file as is_torch_file
-from ..tensors import load_torch_file, tensor_field
-from .slots import NOT_A_PLACEMENT, ExpertId, Launch, SlotMap, depth, filler_row, flag, is_placed, json_text
+from ..slots import NOT_A_PLACEMENT, Copies, Launch, SlotMap, depth, filler_row, flag, is_placed
+from ..tensors import is_torch_file, load_torch_file, tensor_field
 
 TITLE = "SGLang"
 SUFFIXES: tuple[str, ...] = (".json",)
-REPEATS_EXPERTS = True
+COPIES: Copies = "any"
+RUNS_AS: Runtime = "sglang"
 
 _KEY = "physical_to_logical_map"
 # Their model files lack `get_model_config_for_expert_location`.
@@ -48,8 +49,8 @@ def read(source: Opened, model: Model | None) -> SlotMap:
 
 
 def encode(plan: ReplicaPlan) -> bytes:
-    filler = filler_row(plan, "sglang")
-    rows = [json_text(np.ravel(plan.layers.get(layer, filler)).tolist()) for layer in range(depth(plan))]
+    filler = filler_row(plan, RUNS_AS)
+    rows = [json_line(np.ravel(plan.layers.get(layer, filler)).tolist()) for layer in range(depth(plan))]
     return ('{"' + _KEY + '": [\n' + ",\n".join(rows) + "\n]}\n").encode()
 
 

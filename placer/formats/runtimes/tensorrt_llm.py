@@ -7,18 +7,20 @@ import msgspec
 import numpy as np
 from msgspec import Struct
 
+from ...core.choices import Runtime
 from ...core.errors import InputError
 from ...core.model import Model
 from ...core.replicas import ReplicaPlan
-from ..documents import checking_fields
+from ..documents import ExpertId, checking_fields, json_line
 from ..files import require_file_size
 from ..limits import MAX_SETTINGS_BYTES
 from ..opened import Opened
-from .slots import ExpertId, Launch, SlotMap, depth, filler_row, flag, is_placed, json_text
+from ..slots import Copies, Launch, SlotMap, depth, filler_row, flag, is_placed
 
 TITLE = "TensorRT-LLM"
 SUFFIXES: tuple[str, ...] = ()
-REPEATS_EXPERTS = True
+COPIES: Copies = "any"
+RUNS_AS: Runtime = "tensorrt-llm"
 
 _KEY = "initial_global_assignments"
 # The families of `moe_model_arch_list`. For any other, the balancer is switched off without a word.
@@ -89,8 +91,8 @@ def _mtp_layers(plan: ReplicaPlan) -> range:
 
 
 def encode(plan: ReplicaPlan) -> bytes:
-    rows = dict.fromkeys(_mtp_layers(plan), filler_row(plan, "tensorrt-llm")) | dict(plan.layers)
-    lines = [f"  {layer}: {json_text(rows[layer].ravel().tolist())}" for layer in sorted(rows)]
+    rows = dict.fromkeys(_mtp_layers(plan), filler_row(plan, RUNS_AS)) | dict(plan.layers)
+    lines = [f"  {layer}: {json_line(rows[layer].ravel().tolist())}" for layer in sorted(rows)]
     return "\n".join([f"{_KEY}:", *lines, "layer_updates_per_iter: 0", f"num_slots: {plan.num_slots}", ""]).encode()
 
 
@@ -106,4 +108,4 @@ def launch(plan: ReplicaPlan, path: str) -> Launch:
         limits.append("The file has no key for an MTP layer. To run with MTP on, export again with --model.")
     limits.append("Statistics recorded with this file count slots: read them with --placement and this file.")
     flags = [flag("--tp_size", plan.num_ranks), flag("--ep_size", plan.num_ranks), flag("--config", "config.yaml")]
-    return Launch(flags, limits, f"enable_attention_dp: true\nmoe_config:\n  load_balancer: {json_text(path)}")
+    return Launch(flags, limits, f"enable_attention_dp: true\nmoe_config:\n  load_balancer: {json_line(path)}")

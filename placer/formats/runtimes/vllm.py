@@ -4,18 +4,21 @@ from io import BytesIO
 
 import numpy as np
 
+from ...core.choices import Runtime
 from ...core.errors import InputError, require_range
 from ...core.limits import MAX_LAYERS
 from ...core.model import Model
 from ...core.replicas import ReplicaPlan
 from ..arrays import read_npz, whole_numbers
+from ..documents import json_line
 from ..limits import MAX_PLAN_BYTES
 from ..opened import Opened
-from .slots import Launch, SlotMap, depth, flag, is_placed, json_text
+from ..slots import Copies, Launch, SlotMap, depth, flag, is_placed
 
 TITLE = "vLLM"
 SUFFIXES: tuple[str, ...] = ()
-REPEATS_EXPERTS = True
+COPIES: Copies = "any"
+RUNS_AS: Runtime = "vllm"
 
 _ARRAYS = ("phys2log", "layer_ids", "world_size")
 
@@ -50,7 +53,7 @@ def launch(plan: ReplicaPlan, path: str) -> Launch:
         flag("--data-parallel-size", plan.num_ranks),
         flag("--enable-expert-parallel"),
         flag("--enable-eplb"),
-        flag("--eplb-config", json_text({"initial_placement": path, "rebalance": False})),
+        flag("--eplb-config", json_line({"initial_placement": path, "rebalance": False})),
     ]
     limits = [
         "vLLM 0.36.0 loads this file only for DeepSeek-V4.1 on AMD with the AITER MegaMoE experts. Any other model "

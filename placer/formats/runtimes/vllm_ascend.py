@@ -3,18 +3,20 @@
 import numpy as np
 from msgspec import Struct
 
+from ...core.choices import Runtime
 from ...core.errors import InputError
 from ...core.layers import mismatch
 from ...core.model import Model
 from ...core.replicas import ReplicaPlan, default_layout
-from ..documents import decode_json
+from ..documents import ExpertId, decode_json, json_line
 from ..files import utf8_bytes
 from ..opened import Opened
-from .slots import ExpertId, Launch, SlotMap, depth, filler_row, flag, json_text
+from ..slots import Copies, Launch, SlotMap, depth, filler_row, flag
 
 TITLE = "vllm-ascend"
 SUFFIXES: tuple[str, ...] = (".json",)
-REPEATS_EXPERTS = False
+COPIES: Copies = "one a rank"
+RUNS_AS: Runtime = "vllm-ascend"
 
 
 class _Device(Struct):
@@ -57,12 +59,12 @@ def encode(plan: ReplicaPlan) -> bytes:
         raise InputError("vllm-ascend counts MoE layers only, and layer 0 of the plan may be dense. Give --model")
     # The runtime lays out one MTP layer past the end by itself, and fails on a second.
     mtp = range(depth(plan), depth(plan) + (plan.model.num_mtp_layers - 1 if plan.model else 0))
-    rows = dict.fromkeys(mtp, filler_row(plan, "vllm-ascend")) | dict(plan.layers)
+    rows = dict.fromkeys(mtp, filler_row(plan, RUNS_AS)) | dict(plan.layers)
     entries = []
     for position, layer in enumerate(sorted(rows)):
         ranks = rows[layer].reshape(plan.num_ranks, -1).tolist()
         devices = [{"device_id": rank, "device_expert": experts} for rank, experts in enumerate(ranks)]
-        entries.append(json_text({"layer_id": position, "device_count": plan.num_ranks, "device_list": devices}))
+        entries.append(json_line({"layer_id": position, "device_count": plan.num_ranks, "device_list": devices}))
     return (f'{{"moe_layer_count": {len(entries)}, "layer_list": [\n' + ",\n".join(entries) + "\n]}\n").encode()
 
 
@@ -81,7 +83,7 @@ def launch(plan: ReplicaPlan, path: str) -> Launch:
     flags = [
         flag("--data-parallel-size", plan.num_ranks),
         flag("--enable-expert-parallel"),
-        flag("--additional-config", json_text({"eplb_config": {"expert_map_path": path}})),
+        flag("--additional-config", json_line({"eplb_config": {"expert_map_path": path}})),
     ]
     limits = [
         "These flags are for vllm-ascend 0.23.0. Static maps are due to be removed in 0.25.1, and Model Runner V2 "

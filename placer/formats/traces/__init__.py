@@ -1,49 +1,42 @@
-"""Routing traces. To add a format, write a module that fits `TraceFormat` and list it in `_FORMATS`."""
+"""Traces and loads that come as one file. Each module here is one format, and fits `TraceFormat`."""
 
-from pathlib import Path
-from typing import BinaryIO, Protocol
+from operator import attrgetter
+from typing import Protocol
 
-from ...core.errors import InputError
 from ...core.loads import Loads
+from ...core.members import import_members
 from ...core.model import Model
 from ...core.trace import Trace
-from . import count_rows, delimited, hd_moe, json_lines, npy, npz
+from ..opened import Opened
 from .npz import write_trace
 
-__all__ = ["find_format", "read_trace", "write_trace"]
+__all__ = ["find_format", "write_trace"]
 
 
 class TraceFormat(Protocol):
-    def matches(self, head: bytes) -> bool:
-        """Whether a file that starts with `head`, after any byte-order mark, is of this format."""
+    # The first format that matches reads the file. One with a sure sign of its own has 0. Those that take any
+    # archive, JSON object or table, in order to say what it lacks, have higher numbers.
+    ORDER: int
 
-    def read(self, file: BinaryIO, name: str) -> Trace | Loads:
-        """Read from the start. An `InputError` need not name the file."""
+    def matches(self, source: Opened) -> bool:
+        """Whether a file is of this format, judged by `source.head` or `source.members`."""
+
+    def read(self, source: Opened, model: Model | None) -> Trace | Loads:
+        """`model` only helps to decode. An `InputError` need not name the file."""
 
 
-# The first that matches reads the file, so the more particular come first.
-_FORMATS: tuple[TraceFormat, ...] = (
-    npz,
-    npy,
-    json_lines,
-    hd_moe,
-    count_rows,
-    delimited,
+_FORMATS: list[TraceFormat] = sorted(
+    (each for each in import_members(__name__).values() if hasattr(each, "ORDER")), key=attrgetter("ORDER")
 )
 
 
-def find_format(head: bytes) -> TraceFormat | None:
-    return next((trace_format for trace_format in _FORMATS if trace_format.matches(head)), None)
+def find_format(source: Opened) -> TraceFormat | None:
+    if isinstance(source, bytes):  # MOVING
+        source = Opened(None, "", source, frozenset())
+    return next((trace_format for trace_format in _FORMATS if trace_format.matches(source)), None)
 
 
-def read_trace(path: str | Path, model: Model | None = None) -> Trace:
-    """Read which experts each token chose. Like `read_workload`, but counts alone are refused."""
-    from ..workloads import read_workload  # It builds on this package.
+def read_trace(path, model=None):  # MOVING
+    from ..workloads import read_trace
 
-    workload = read_workload(path, model)
-    if not isinstance(workload, Trace):
-        raise InputError(
-            f"{path}: it holds loads (tokens counted per expert), not the experts that each token chose. "
-            "Use a token trace here; `placer solve`, `evaluate` and `inspect` take loads too"
-        )
-    return workload
+    return read_trace(path, model)

@@ -1,30 +1,32 @@
 """Loads as a database or a group-by writes them: CSV with a row for each layer and expert, and perhaps each step."""
 
-from typing import BinaryIO
-
 import numpy as np
 
 from ...core.arrays import Ints
 from ...core.errors import InputError
 from ...core.loads import Loads
+from ...core.model import Model
 from ..files import utf8_bytes
-from .columns import find_count_columns
-from .delimited import find_header, read_rows
-from .rows import Rows
+from ..opened import Opened
+from ..tables.columns import find_count_columns
+from ..tables.rows import Rows
+from ..tables.separated import find_header, read_rows
+
+ORDER = 5
 
 
-def matches(head: bytes) -> bool:
-    header = find_header(head)
+def matches(source: Opened) -> bool:
+    header = find_header(source.head)
     return header is not None and find_count_columns(header.names) is not None
 
 
-def read(file: BinaryIO, name: str) -> Loads:
-    data = utf8_bytes(file)
+def read(source: Opened, model: Model | None) -> Loads:
+    data = utf8_bytes(source.file)
     header = find_header(data)
     assert header is not None
     columns = find_count_columns(header.names)
     assert columns is not None
-    return _to_loads(read_rows(data, header, columns), name)
+    return _to_loads(read_rows(data, header, columns), source.name)
 
 
 def _to_loads(rows: Rows, name: str) -> Loads:

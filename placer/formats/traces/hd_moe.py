@@ -2,31 +2,33 @@
 
 import re
 from itertools import chain
-from typing import Annotated, BinaryIO
 
 import numpy as np
-from msgspec import Meta, Raw
+from msgspec import Raw
 
 from ...core.arrays import Ints
 from ...core.errors import InputError, require_range
-from ...core.limits import MAX_EXPERTS, MAX_LAYERS
+from ...core.limits import MAX_LAYERS
+from ...core.model import Model
 from ...core.trace import Trace
-from ..documents import decode_json
+from ..documents import ExpertId, decode_json
 from ..files import blame, utf8_bytes
+from ..opened import Opened
 
-_ExpertId = Annotated[int, Meta(ge=0, lt=MAX_EXPERTS)]
+ORDER = 4
+
 _LAYER_KEY = re.compile(r"\s*(?:layer[ _]?)?([0-9]{1,9})(?:\.0)?\s*", re.IGNORECASE)
 _DIGITS = b"0123456789"
 _SPACE = b" \t\r\n"
 _MAX_DIGITS = 3  # Larger ids are rare, and the general path checks their range.
 
 
-def matches(head: bytes) -> bool:
-    return head.lstrip().startswith(b"{")
+def matches(source: Opened) -> bool:
+    return source.head.lstrip().startswith(b"{")
 
 
-def read(file: BinaryIO, name: str) -> Trace:
-    data = utf8_bytes(file)
+def read(source: Opened, model: Model | None) -> Trace:
+    data, name = utf8_bytes(source.file), source.name
     entries = decode_json(data, dict[str, Raw])
     if "selected_experts" not in entries:
         layers, chosen = _read_layers(data, entries)
@@ -109,7 +111,7 @@ def _parse_plain(text: bytes) -> Ints | None:
 
 def _parse_any(text: Raw) -> Ints:
     """Read [tokens, top_k] however the numbers are written, or say what is wrong."""
-    tokens = decode_json(text, list[list[_ExpertId]])
+    tokens = decode_json(text, list[list[ExpertId]])
     top_k = len(tokens[0]) if tokens else 0
     for token, experts in enumerate(tokens):
         if len(experts) != top_k:

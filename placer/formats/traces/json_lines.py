@@ -4,29 +4,33 @@ import re
 from collections.abc import Iterator
 from io import BytesIO
 from itertools import islice
-from typing import Any, BinaryIO
+from typing import Any
 
 import msgspec
 
 from ...core.errors import InputError
+from ...core.model import Model
 from ...core.trace import Trace
 from ..files import utf8_bytes
-from .columns import Columns, find_columns, is_header
-from .rows import rows_to_trace
+from ..opened import Opened
+from ..tables.columns import Columns, find_columns, is_header
+from ..tables.rows import rows_to_trace
+
+ORDER = 3
 
 _PREAMBLE_LINES = 100
 _MAX_LINE_BYTES = 1 << 16
 _NOT_A_RECORD = re.compile(rb"\s*(#|//|$)")
 
 
-def matches(head: bytes) -> bool:
-    return _first_record(head) is not None
+def matches(source: Opened) -> bool:
+    return _first_record(source.head) is not None
 
 
-def read(file: BinaryIO, name: str) -> Trace:
-    from .cells import table_to_rows
+def read(source: Opened, model: Model | None) -> Trace:
+    from ..tables.cells import table_to_rows
 
-    data = utf8_bytes(file)
+    data = utf8_bytes(source.file)
     found = _first_record(data)
     assert found is not None
     start, record = found
@@ -38,7 +42,7 @@ def read(file: BinaryIO, name: str) -> Trace:
     def line(row: int) -> int:
         return next(islice(_lines(data, start), row, None), (row + 1,))[0]
 
-    return rows_to_trace(table_to_rows(table, columns, line), name)
+    return rows_to_trace(table_to_rows(table, columns, line), source.name)
 
 
 def _first_record(data: bytes) -> tuple[int, dict[str, Any]] | None:

@@ -1,7 +1,8 @@
 """Our own trace file: the fields of `Trace` as arrays in a NumPy archive."""
 
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, BinaryIO, get_args
+from typing import Any, get_args
 
 import msgspec
 import numpy as np
@@ -17,18 +18,21 @@ from ..arrays import ZIP_MAGIC, read_npz, whole_numbers
 from ..documents import decode_json
 from ..files import blame, writing
 from ..limits import MAX_TRACE_BYTES
+from ..opened import Opened
+
+ORDER = 2
 
 
-def matches(head: bytes) -> bool:
-    return head.startswith(ZIP_MAGIC)
+def matches(source: Opened) -> bool:
+    return source.head.startswith(ZIP_MAGIC)
 
 
-def read(file: BinaryIO, name: str) -> Trace:
+def read(source: Opened, model: Model | None) -> Trace:
     fields: dict[str, Any] = {}
-    for key, array in read_npz(file, MAX_TRACE_BYTES, ["topk_ids"], _FIELDS).items():
+    for key, array in read_npz(source.file, MAX_TRACE_BYTES, ["topk_ids"], _FIELDS).items():
         with blame(key):
             fields[key] = _FIELDS[key](array)
-    return Trace(**fields, name=name)
+    return Trace(**fields, name=source.name)
 
 
 def write_trace(trace: Trace, path: str | Path) -> None:
@@ -43,7 +47,9 @@ def write_trace(trace: Trace, path: str | Path) -> None:
     if trace.runtime is not None:
         arrays["runtime"] = np.array(trace.runtime)
     if trace.scores is not None:
-        arrays["scores"] = np.ascontiguousarray(trace.scores, np.float16)
+        with np.errstate(over="ignore"):
+            arrays["scores"] = np.ascontiguousarray(trace.scores, np.float16)
+        replace(trace, scores=arrays["scores"]).require_ordered_scores()
     if trace.predicted_ids is not None:
         arrays["predicted_ids"] = np.ascontiguousarray(_predicted_ids(trace.predicted_ids))
     if trace.model is not None:

@@ -2,9 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import get_args
 
-from ...core.choices import Target
 from ...core.errors import InputError, require_choice
 from ...core.loads import Loads
 from ...core.model import Model
@@ -12,17 +10,18 @@ from ...core.parallel import Progress, Workers
 from ...core.plan import Plan
 from ...core.replicas import ReplicaPlan
 from ...core.trace import Trace
-from ...formats.files import blame, require_distinct
+from ...formats.files import blame
+from ...formats.targets import HD_MOE, TARGETS
+from ...formats.workloads import require_distinct
 from ..inputs import Inputs, ModelLike, find_model, load_workloads
 from ..replicas.setting import load_replica_plan, numbered_for, read_any_plan
-from .jax import export_jax
 from .outcome import Export, Request
 from .replicas import export_replicas
 
 
 def export(
     plan: Plan | ReplicaPlan | str | Path,
-    to: Target,
+    to: str,
     output: str | Path,
     inputs: Inputs = (),
     model: ModelLike | None = None,
@@ -40,8 +39,8 @@ def export(
     A plan that is worse than the runtime's default layout is refused, unless `force` is set. `plan` may be a
     runtime's own file; SGLang's and TensorRT-LLM's need `ranks`.
     """
-    require_choice("--to", to, get_args(Target))
-    if to == "hd-moe" and (ranks, servers) != (None, None):
+    require_choice("--to", to, TARGETS)
+    if to == HD_MOE and (ranks, servers) != (None, None):
         raise InputError("--ranks and --servers are for replicas, and hd-moe loads shards. Leave them out")
     given = [inputs] if isinstance(inputs, Trace | Loads | str | Path) else inputs
     require_distinct(output, [each for each in (plan, model, placement, *given) if isinstance(each, str | Path)])
@@ -55,13 +54,11 @@ def export(
     with blame(request.name):
         plan = _with_model(plan, named or plan.model or find_model(None, workloads))
     workers = Workers(jobs, on_progress)
-    if to == "hd-moe":
+    if to == HD_MOE:
         from .hd_moe import export_shards  # It loads the simulator, which the others can do without.
 
         return export_shards(request, plan, workloads, workers)
-    if to == "jax":
-        return export_jax(request, plan, workloads, servers, workers)
-    return export_replicas(request, to, plan, workloads, servers, workers)
+    return export_replicas(request, plan, workloads, servers, workers)
 
 
 def _with_model(plan: Plan | ReplicaPlan, model: Model | None) -> Plan | ReplicaPlan:

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import msgspec
 
-from ...checkpoints.new_folder import new_folder
 from ...core.arrays import Ints
 from ...core.choices import Basis
 from ...core.errors import InputError
@@ -19,8 +18,9 @@ from ...core.plan import Plan, Source
 from ...core.replicas import ReplicaPlan
 from ...core.shards import Shards
 from ...core.topology import parse_topology
-from ...core.topology.grid import Mesh
+from ...core.topology.mesh import Mesh
 from ...core.trace import Trace
+from ...formats.folders import new_folder
 from ...formats.plans.hd_moe import encode_layer, speeds
 from ...formats.workloads import read_workload
 from ...solve.baselines import build, expert_parallel

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from ...core.choices import Basis, Target
+from ...core.choices import Basis
 from ...core.errors import InputError
 from ...core.plan import Plan
 from ...core.replicas import ReplicaPlan
@@ -38,7 +38,7 @@ class Export(Struct, frozen=True):
     `code` is Python that loads the file, for a target that has no flags.
     """
 
-    target: Target
+    target: str
     output: str
     rule: str  # What the target does that the plan does not say.
     figures: list[Figure]
@@ -54,7 +54,7 @@ class Request:
     """An export as its caller named it, so that a refusal can give the command that would succeed."""
 
     name: str  # Of the plan's file.
-    target: Target
+    target: str
     output: Path
     force: bool
 
@@ -73,16 +73,6 @@ class Request:
 
 def input_names(plan: Plan | ReplicaPlan) -> list[str]:
     return [source.name for source in plan.inputs] or ["INPUT"]
-
-
-def capacity_words(plan: Plan | ReplicaPlan) -> list[object]:
-    options = plan.options
-    flags = {
-        "--capacity-factor": options.capacity_factor,
-        "--group-size": options.group_size,
-        "--overflow": options.overflow,
-    }
-    return [word for flag, value in flags.items() if value is not None for word in (flag, value)]
 
 
 def solve_command(plan: Plan | ReplicaPlan, *options: object) -> str:

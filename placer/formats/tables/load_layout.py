@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from io import StringIO
 
-from ..core.errors import InputError
-from ..core.limits import MAX_EXPERTS, MAX_LAYERS
+from ...core.errors import InputError
+from ...core.limits import MAX_EXPERTS, MAX_LAYERS
 
 _SEPARATORS = "\t;|, "
 NUMBER = re.compile(r"[+-]?[0-9][0-9.,'\s]*(?:[eE][+-]?[0-9]+)?")

@@ -1,4 +1,4 @@
-"""Mesh and torus, with routes that correct one axis and then the other."""
+"""A mesh, with routes that correct one axis and then the other."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,9 @@ import numpy as np
 
 from ..arrays import Ints
 from ..choices import Routing
-from .network import Network
+from ..network import Network
+
+SIZES = {2: "ROWSxCOLUMNS"}
 
 
 @dataclass(frozen=True)
@@ -32,9 +34,4 @@ class Mesh:
         return Network.from_routes((self.rows, self.columns), np.where(fix_row, along_rows, along_columns))
 
 
-class Torus(Mesh):
-    """A mesh whose axes wrap around. Routes go the shorter way, and forward on a tie."""
-
-    def step(self, here: Ints, goal: Ints, length: int) -> Ints:
-        ahead = (goal - here) % length
-        return np.asarray((here + np.where(2 * ahead <= length, np.sign(ahead), -1)) % length)
+build = Mesh

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ...core.arrays import Bools, Ints
-from ...core.choices import Runtime
-from ...core.errors import InputError
-from ...core.trace import Trace
+from ..core.arrays import Bools, Ints
+from ..core.choices import Runtime
+from ..core.errors import InputError
+from ..core.trace import Trace
 
 # With top-1, a row of zeros is also a real choice, but not for this many tokens on end.
 _TOP_1_TOKENS = 100
