@@ -4,8 +4,8 @@ import numpy as np
 
 from ..core.arrays import Ints
 from ..core.trace import Trace
+from .sequences import FEWEST_GROUPS, group_tokens
 
-_FEWEST_GROUPS = 4
 _PASSAGE_TOKENS = 512
 _LAYERS = 4
 
@@ -15,22 +15,13 @@ def batches_worth(trace: Trace, tokens: Ints, batch: int, in_runs: bool) -> floa
 
     However many batches are drawn from the tokens, their mean is no surer than that of this many fresh ones.
     """
-    group = _groups(trace, tokens)
+    num_passages = min(max(len(tokens) // _PASSAGE_TOKENS, FEWEST_GROUPS), len(tokens))
+    group = group_tokens(trace.sequence_ids, tokens, num_passages)
     size = len(tokens) / (group.max() + 1)
     effect = _design_effect(trace, tokens, group)
     # A run of tokens varies with its sequence too, in proportion to its length.
     run_effect = 1 + (effect - 1) * (min(batch, size) - 1) / max(size - 1, 1) if in_runs else 1
     return float(len(tokens) * run_effect / (batch * effect))
-
-
-def _groups(trace: Trace, tokens: Ints) -> Ints:
-    """Each token's sequence, numbered from 0, or its passage where sequences are unknown or too few."""
-    if trace.sequence_ids is not None:
-        sequence = np.unique(trace.sequence_ids[tokens], return_inverse=True)[1]
-        if sequence.max() + 1 >= _FEWEST_GROUPS:
-            return sequence
-    count = min(max(len(tokens) // _PASSAGE_TOKENS, _FEWEST_GROUPS), len(tokens))
-    return np.arange(len(tokens)) * count // len(tokens)
 
 
 def _design_effect(trace: Trace, tokens: Ints, group: Ints) -> float:

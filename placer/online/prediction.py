@@ -9,6 +9,7 @@ from ..core.arrays import Floats, Ints
 from ..core.errors import InputError
 from ..core.trace import Trace
 from ..cost.batches import Draw
+from ..cost.sequences import group_tokens
 
 MAX_FITTED_EXPERTS = 2048
 
@@ -96,11 +97,7 @@ class Predictor:
 
 def _folds(trace: Trace) -> Ints:
     """Each token's fold, [tokens]: whole sequences where there are enough, and else stretches of the trace."""
-    if trace.sequence_ids is not None:
-        names, sequence = np.unique(trace.sequence_ids, return_inverse=True)
-        if len(names) >= _FOLDS:
-            return sequence % _FOLDS
-    return np.arange(trace.num_tokens) * _FOLDS // trace.num_tokens
+    return group_tokens(trace.sequence_ids, np.arange(trace.num_tokens), _FOLDS) % _FOLDS
 
 
 def _sample(by_token: Ints) -> Ints:

@@ -9,11 +9,11 @@ from placer.cost.prices import Prices
 from placer.jobs.check.compare import Comparison
 from placer.jobs.check.drift import find_drift
 from placer.jobs.check.expect import Stored
-from placer.jobs.check.pools import cut_tokens, variance_of_mean
-from placer.jobs.check.probe import Reading
-from placer.jobs.check.record import gains_at
-from placer.jobs.check.shard_probe import reference
 from placer.jobs.check.verdict import decide
+from placer.jobs.evidence.pools import cut_tokens, variance_of_mean
+from placer.jobs.evidence.probe import Reading
+from placer.jobs.evidence.record import gains_at
+from placer.jobs.evidence.shards import reference
 
 
 def stored(*shares, rows=(0,), **changes):

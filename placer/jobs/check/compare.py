@@ -7,9 +7,9 @@ import numpy as np
 from scipy.special import stdtrit
 
 from ...core.arrays import Floats
+from ..evidence.probe import Probe, Reading, Survey
 from .drift import find_drift
 from .expect import Stored
-from .probe import Probe, Reading, Survey
 from .results import Drift
 
 _ONE_SIDED = 0.005

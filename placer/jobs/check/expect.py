@@ -7,8 +7,8 @@ import numpy as np
 
 from ...core.arrays import Floats, Ints
 from ...core.evidence import Evidence, WorkloadEvidence, unpack_shares
-from .probe import Probe, Survey
-from .record import gains_at
+from ..evidence.probe import Probe, Survey
+from ..evidence.record import gains_at
 
 _LEAST_PART = 0.05
 _MOST_TIMES_ASSUMED = 4

@@ -17,14 +17,14 @@ from ...core.replicas import ReplicaOptions, ReplicaPlan
 from ...core.trace import Trace
 from ...formats.files import blame
 from .. import evaluate
+from ..evidence import replicas, shards
+from ..evidence.probe import Probe
 from ..inputs import HardwareLike, find_model, load_hardware, source_of
 from ..replicas import evaluate as evaluate_replicas
 from ..replicas.setting import ClusterLike, numbered_for
 from ..replicas.solve import solve_replicas
 from ..solve import solve
 from ..study import Study
-from . import replica_probe, shard_probe
-from .probe import Probe
 from .results import Against
 
 _AnyPlan = TypeVar("_AnyPlan", Plan, ReplicaPlan)
@@ -78,8 +78,8 @@ def shard_trial(
         else:
             assert plan.evidence is not None
             leaders = dict(zip(plan.evidence.layers, plan.evidence.leaders, strict=False))
-            rival = shard_probe.reference(prices, layers, leaders)
-        return shard_probe.shard_probes(study, workloads, fitted, (read.layers, rival), workers)
+            rival = shards.reference(prices, layers, leaders)
+        return shards.shard_probes(study, workloads, fitted, (read.layers, rival), workers)
 
     return Trial(
         objective="us", layers=layers, names={layer: layer for layer in plan.layers},
@@ -112,14 +112,14 @@ def replica_trial(
                 )
 
     def probes() -> list[Probe]:
-        rival = other.layers if other else replica_probe.reference(study, plan.options.runtime)
+        rival = other.layers if other else replicas.reference(study, plan.options.runtime)
         if against == "resolve":
             fresh = msgspec.structs.replace(study.options, strategy="placer", layers=study.layers, max_moves=None)
             rival = solve_replicas(
                 workloads, read.num_ranks, read.num_slots, study.model, study.cluster, fresh,
                 evidence=False, jobs=workers.jobs, on_progress=workers.on_progress,
             ).plan.layers  # fmt: skip
-        return replica_probe.replica_probes(study, (read.layers, rival), workers)
+        return replicas.replica_probes(study, (read.layers, rival), workers)
 
     changed = _changes(plan.options, study.options) + _model_changes(plan.model, study.model, workloads)
     if study.cluster:
@@ -184,8 +184,8 @@ def _shard_problems(plan: Plan, study: Study) -> list[str]:
             f"It does not fit in memory: its fullest node needs {study.fullest_node_bytes(plan.layers) / 1e9:.4g} GB."
         )
     for layer in study.problem.layers:
-        shards = plan.layers[layer]
-        if len(ragged := np.flatnonzero(shards.start % tile)):
-            expert = shards.expert[ragged[0]]
+        placed = plan.layers[layer]
+        if len(ragged := np.flatnonzero(placed.start % tile)):
+            expert = placed.expert[ragged[0]]
             return [*problems, f"Layer {layer} cuts expert {expert} inside a tile of {tile} columns."]
     return problems

@@ -11,10 +11,10 @@ import numpy as np
 
 from ...core.arrays import Floats, Ints
 from ...core.trace import Trace
+from ...cost.sequences import FEWEST_GROUPS, number_sequences
 
 PIECES = 16
 _PASSAGE_TOKENS = 256
-_FEWEST_PIECES = 4
 _COUNTED_TOKENS = 1 << 14  # In one pool. More would cost time, and tell a batch nothing new.
 
 
@@ -54,16 +54,16 @@ def cut_steps(steps: Ints) -> list[Ints]:
 
 def cut_tokens(tokens: Ints, sequence_ids: Ints | None) -> tuple[list[Ints], float]:
     """The pieces, and how many of them it takes to make an independent one."""
-    if sequence_ids is not None:
-        _, sequence, sizes = np.unique(sequence_ids[tokens], return_inverse=True, return_counts=True)
-        if len(sizes) >= _FEWEST_PIECES and 2 * sizes.max() <= len(tokens):
+    if (sequence := number_sequences(sequence_ids, tokens)) is not None:
+        sizes = np.bincount(sequence)
+        if 2 * sizes.max() <= len(tokens):
             # Shuffled, since a file that is sorted by topic is no less a sample of all its topics.
             order = np.random.default_rng(0).permutation(len(sizes))
             ends = np.cumsum(sizes[order])
             piece = (2 * ends - sizes[order]) * PIECES // (2 * len(tokens))
             in_order = tokens[np.argsort(np.argsort(order)[sequence], kind="stable")]
             return np.split(in_order, ends[np.flatnonzero(np.diff(piece))]), 1.0
-    count = min(max(len(tokens) // _PASSAGE_TOKENS, _FEWEST_PIECES), PIECES, len(tokens))
+    count = min(max(len(tokens) // _PASSAGE_TOKENS, FEWEST_GROUPS), PIECES, len(tokens))
     return np.array_split(tokens, count), max(_PASSAGE_TOKENS * count / len(tokens), 1.0)
 
 

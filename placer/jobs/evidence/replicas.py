@@ -1,4 +1,4 @@
-"""Probing replica placements."""
+"""Probing replica placements, and the evidence for one."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,12 +8,16 @@ import numpy as np
 
 from ...core.arrays import Floats, Ints
 from ...core.choices import Runtime
+from ...core.evidence import Evidence, Stage
 from ...core.parallel import Workers
 from ...core.replicas import default_layout
 from ...cost.replicas.demand import DEFAULT_BATCH, Demand, Sample, StepDemand, TokenDemand, TotalDemand
+from ...cost.version import COST_MODEL
+from ..replicas.results import ReplicaEvaluation, ReplicaRow
 from ..replicas.study import Entry, Placement, ReplicaStudy
 from .pools import PIECES, Pool, cut_steps, cut_tokens, spaced, token_counts
 from .probe import Probe, Reading
+from .record import record_all, rounded
 
 _TOKENS = 1 << 15  # In one reading.
 _STEPS = 512  # In one reading, where their tokens are only counted.
@@ -145,3 +149,20 @@ def replica_probes(
             )
         )  # fmt: skip
     return probes
+
+
+def replica_evidence(
+    study: ReplicaStudy, placement: Placement, evaluation: ReplicaEvaluation, workers: Workers
+) -> Evidence:
+    def stage(row: ReplicaRow) -> Stage:
+        return Stage(row.label, rounded(row.objective))
+
+    start = next(row for row in evaluation.baselines if row.name in ("current", "eplb"))
+    placements = (placement, reference(study, study.options.runtime))
+    probes = replica_probes(study, placements, workers)
+    return Evidence(
+        cost_model=COST_MODEL, reference="default" if study.cluster else "tp",
+        objective="us" if study.cluster else "balance",
+        stages=(stage(start), stage(evaluation.plan)) if study.options.strategy == "placer" else (),
+        layers=tuple(study.layers), workloads=record_all(probes, workers),
+    )  # fmt: skip
