@@ -1,8 +1,10 @@
 """Decide where the experts of a mixture-of-experts model live.
 
-Names load on first use, so that importing one part of the package does not cost all of it.
+Names load on first use, so that importing one part of the package does not cost all of it. Functions check their
+arguments' types here, at the edge, and not when the package's parts call each other.
 """
 
+from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -28,8 +30,8 @@ if TYPE_CHECKING:
     from .formats.plans import read_plan as read_plan
     from .formats.plans import write_plan as write_plan
     from .formats.summary import read_summary as read_summary
-    from .formats.traces import read_trace as read_trace
     from .formats.traces import write_trace as write_trace
+    from .formats.workloads import read_trace as read_trace
     from .formats.workloads import read_workload as read_workload
     from .jobs.batch import batch as batch
     from .jobs.check.gate import check as check
@@ -69,7 +71,7 @@ _MODULES = {
     "read_model": "formats.models",
     "read_plan": "formats.plans",
     "write_plan": "formats.plans",
-    "read_trace": "formats.traces",
+    "read_trace": "formats.workloads",
     "write_trace": "formats.traces",
     "read_workload": "formats.workloads",
     "evaluate": "jobs.evaluate",
@@ -103,10 +105,17 @@ if not TYPE_CHECKING:
     import_module(".solve", __name__)
     del globals()["solve"]
 
+    @cache
     def __getattr__(name: str) -> Any:
         if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f".{_MODULES[name]}", __name__), name)
+        from .core.arguments import checked
+
+        found = getattr(import_module(f".{_MODULES[name]}", __name__), name)
+        if not isinstance(found, type):
+            found = checked(found)
+            found.__module__ = __name__  # Where pickle must look for it.
+        return found
 
     def __dir__() -> list[str]:
         return __all__
