@@ -1,6 +1,5 @@
 """What `batch` prints: its progress, what would run, and the final table."""
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,12 +12,13 @@ from rich.console import Console
 from rich.padding import Padding
 
 from placer.core.parallel import Progress
+from placer.core.wording import counted
 from placer.formats.summary import CSV_NAME, JSON_NAME, Entry, Result, Setting, Summary
 from placer.jobs.batch import WAITING_FOR_RUN, WAITING_FOR_WORKERS, Batch
 from placer.jobs.batch.store import PLANS
 from placer.jobs.batch.sweep import spelled
 
-from .output import counted, new_table, progress_bar
+from .output import gain_text, new_table, progress_bar
 
 _HEADERS = {"topology": "Topology", "tflops": "TFLOPS", "link_bandwidth": "GB/s", "batch": "Batch", "slots": "Slots"}
 _NAMES_SHOWN = 3
@@ -99,8 +99,7 @@ def _figures(result: Result | None) -> list[str]:
     value = _value(result.value, result.unit) + ("*" if result.basis == "in-sample" else "")
     if (best := result.best_baseline) is None:
         return [value, "none fits", ""]
-    error = "" if best.gain_error is None else f" +-{math.ceil(1000 * best.gain_error) / 10:.1f}"
-    return [value, best.name, f"{best.gain:z.1%}{error}"]
+    return [value, best.name, gain_text(best.gain, best.gain_error)]
 
 
 def _print_means(out: Console, summary: Summary, unit: str) -> None:

@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING
 from rich.console import Console
 from rich.filesize import decimal
 
-from .output import counted, new_table
+from placer.core.wording import counted
+
+from .output import new_table
 
 if TYPE_CHECKING:
     from placer.cost.capacity_report import CapacityReport

@@ -2,9 +2,10 @@
 
 from rich.console import Console
 
+from placer.core.wording import counted
 from placer.jobs.end_to_end import EndToEnd
 
-from .output import counted, new_table
+from .output import new_table
 
 
 def print_end_to_end(out: Console, result: EndToEnd) -> None:

@@ -8,11 +8,16 @@ from placer import __version__
 
 from . import batch, check, evaluate, export, fidelity, inspect, mesh, permute, record, report, solve, tune
 from .failures import abandoning_workers, plain_failures, unwinding_on_sigterm
+from .help import SectionedContext, explaining_numbers
 
 _COMMANDS = (solve, evaluate, export, check, batch, report, inspect, record, permute, tune, fidelity, mesh)
 
 
 class _Placer(click.Group):
+    def add_command(self, cmd: click.Command, name: str | None = None) -> None:
+        cmd.context_class = SectionedContext
+        super().add_command(cmd, name)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 
@@ -21,14 +26,13 @@ class _Placer(click.Group):
             return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
-        with plain_failures(), unwinding_on_sigterm():
+        with plain_failures(), unwinding_on_sigterm(), explaining_numbers():
             return super().invoke(ctx)
 
 
 @click.group(
     "placer",
     cls=_Placer,
-    commands=[each.command for each in _COMMANDS],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, message="placer %(version)s")
@@ -38,7 +42,14 @@ def main() -> None:
     \b
     Try it on the bundled trace:
       placer solve sample --hardware paper-10-25 -o plan.json
+      placer report plan.json sample -o report.html
+
+    `placer COMMAND --help` has that command's options and examples.
     """
+
+
+for each in _COMMANDS:
+    main.add_command(each.command)
 
 
 def run() -> None:

@@ -5,6 +5,7 @@ from pathlib import Path
 from msgspec.structs import asdict
 from rich.console import Console
 
+from placer.core.wording import counted
 from placer.formats.meshes import SCALING
 from placer.jobs.mesh.order import Order
 from placer.jobs.mesh.plan import MeshPlan
@@ -12,7 +13,7 @@ from placer.jobs.mesh.write import advice
 from placer.training.ranking import Candidate
 from placer.training.run import Run
 
-from .output import counted, new_table
+from .output import new_table
 
 _SHOWN, _SHOWN_TOO_LARGE = 8, 3
 _NAMES = {"transformers": "Transformers", "torchtitan": "torchtitan"}

@@ -1,6 +1,7 @@
 """Options that several commands share. Heavy imports wait until a command runs."""
 
 import math
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
@@ -11,6 +12,8 @@ import placer
 from placer.core.choices import Accounting, Dispatch, Overflow, Phase, Runtime
 from placer.core.limits import MAX_LAYERS
 
+from .help import section_of
+
 if TYPE_CHECKING:
     from placer import Cluster, Hardware, Model, Options, ReplicaOptions, Trace
     from placer.core.loads import Loads
@@ -19,8 +22,6 @@ Command = Callable[..., None]
 Decorator = Callable[[Command], Command]
 
 _HARDWARE_FIELDS = ("topology", "tflops", "link_bandwidth")
-_FOR_SHARDS = ("topology", "memory_cap", "accounting", "prebroadcast", "migrate", "gating")
-_FOR_REPLICAS = ("ranks", "servers", "runtime", "dispatch", "skip_steps", "keep_groups", "max_moves")
 
 
 def choice(literal: Any) -> "click.Choice[str]":
@@ -53,71 +54,95 @@ def _together(*decorators: Decorator) -> Decorator:
     return decorate
 
 
-inputs = click.argument("inputs", metavar="INPUT...", nargs=-1, required=True, type=click.Path(path_type=Path))
+def file_to_write(text: str) -> Path:
+    """`Path` would make a file of either name."""
+    if text == "-" or text.endswith(("/", os.sep)):
+        raise ValueError(f"{text!r} is not a file's name. Name the file to write")
+    return Path(text)
+
+
+PATH = click.Path(path_type=Path)
+
+inputs = click.argument("inputs", metavar="INPUT...", nargs=-1, required=True, type=PATH)
 model = click.option(
     "--model",
     metavar="MODEL",
-    help="A preset, a config.json or its folder. Not needed if the input names it.",
+    help="A preset such as deepseek-v3, a config.json or its folder. Not needed if the input names it.",
 )
 placement = click.option(
     "--placement",
     metavar="FILE",
-    type=click.Path(path_type=Path),
+    type=PATH,
     help="The load balancer's YAML, if TensorRT-LLM ran one while it recorded INPUT.",
 )
+jobs = click.option("--jobs", type=int, help="Threads. Results do not depend on it.  [default: all cores]")
 json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document instead of tables.")
-overflow = click.option(
-    "--overflow", type=choice(Overflow), help="What happens to a choice of a full expert.  [default: drop]"
-)
 
-setting = _together(
-    model,
-    click.option("--weight-bytes", type=float, help="Bytes per expert weight, instead of the model's."),
-    click.option(
-        "--hardware",
-        metavar="HARDWARE",
-        help="A preset or a TOML file.  [default: paper-5-50; for replicas none, or try h100-cluster]",
-    ),
-    click.option("--topology", metavar="KIND:SIZE", help="Shards: such as mesh:4x8, torus:8x8 or fat-tree:4."),
-    click.option("--tflops", type=float, help="Compute per node."),
-    click.option("--link-bandwidth", type=float, help="GB/s per directed link."),
-    click.option(
-        "--memory-cap", type=float, help="Shards: the most that a node may hold, over the mean, such as 1.25."
-    ),
-    click.option("--accounting", type=choice(Accounting), help="Shards: the cost model's values.  [default: physical]"),
-    click.option("--ranks", type=int, help="Replicas: the expert-parallel GPUs."),
-    click.option("--servers", type=int, help="Replicas: the servers that the ranks are in.  [default: 1]"),
-    click.option(
-        "--for", "runtime", type=choice(Runtime), help="Replicas: the runtime.  [default: the one that wrote INPUT]"
-    ),
-    click.option(
-        "--dispatch", type=choice(Dispatch), help="Replicas: how they share tokens.  [default: the runtime's, or even]"
-    ),
-    click.option("--skip-steps", type=int, help="Replicas: leave out this many leading steps, such as warm-up."),
-    placement,
-    click.option("--batch", type=int, help="Tokens per step over all nodes.  [default: 128; for replicas 2048]"),
-    click.option("--phase", type=choice(Phase), help="Random tokens, or runs of them.  [default: decode]"),
-    click.option(
-        "--capacity-factor",
-        type=float,
-        help="Training: an expert takes at most this times an even share of each group of tokens; inf for no limit. "
-        "It makes --phase prefill the default, and for replicas a --batch of 1024 a rank.",
-    ),
-    click.option("--group-size", type=int, help="Training: tokens in a group.  [default: one device's]"),
-    overflow,
-    click.option("--weights", type=parse_numbers, metavar="W,W...", help="How much each INPUT counts."),
-    click.option("--layers", type=_parse_layers, metavar="LIST", help="Only these decoder layers, such as 0-3,8."),
-    click.option("--seed", type=int, help="For batches and the search.  [default: 0]"),
-    click.option("--jobs", type=int, help="Threads. Results do not depend on it.  [default: all cores]"),
-    json,
-)
+
+def _setting(with_defaults: bool) -> Decorator:
+    """The model, the hardware and the batches. A command that reads a plan takes their defaults from that."""
+
+    def option(names: str, type: Any, text: str, default: str = "", metavar: str | None = None) -> Decorator:
+        shown = f"  [default: {default}]" if default and with_defaults else ""
+        return click.option(*names.split(), type=type, metavar=metavar, help=text + shown)
+
+    return _together(
+        model,
+        option("--weight-bytes", float, "Bytes per expert weight, instead of the model's."),
+        option(
+            "--hardware", str, "A TOML file, or a preset such as paper-10-25 for shards or h100-cluster for replicas.",
+            "paper-5-50; for replicas none", "HARDWARE",
+        ),
+        option("--tflops", float, "TFLOPS per node, instead of the hardware's."),
+        option("--link-bandwidth", float, "GB/s per directed link, instead of the hardware's."),
+        option("--batch", int, "Tokens per step over all nodes.", "128; for replicas 2048"),
+        option("--phase", choice(Phase), "Batches of random tokens, or runs of them.", "decode"),
+        option("--weights", parse_numbers, "How much each INPUT counts.", "equal", "W,W..."),
+        option("--layers", _parse_layers, "Only these decoder layers, such as 0-3,8.", metavar="LIST"),
+        placement,
+        option("--seed", int, "For batches and the search.", "0"),
+        jobs,
+        json,
+        option("--topology", str, "Shards: such as fat-tree:4, mesh:4x8 or torus:8x8.", metavar="KIND:SIZE"),
+        option(
+            "--memory-cap", float, "Shards: the most that a node may hold, as a multiple of the mean, such as 1.25. "
+            "A limit in GB is a hardware file's memory_capacity.",
+        ),
+        option("--accounting", choice(Accounting), "Shards: the cost model's values.", "physical"),
+        option("--ranks", int, "Replicas: the expert-parallel GPUs."),
+        option("--servers", int, "Replicas: the servers that the ranks are in.", "1, or as few as --hardware needs"),
+        option("--for runtime", choice(Runtime), "Replicas: the runtime.", "the one that wrote INPUT"),
+        option("--dispatch", choice(Dispatch), "Replicas: how they share tokens.", "the runtime's, or even"),
+        option("--skip-steps", int, "Replicas: leave out this many steps of warm-up at the start."),
+        option(
+            "--capacity-factor", float, "Training: an expert takes at most this times an even share of each group of "
+            "tokens; inf for no limit. It makes --phase prefill the default, and for replicas a --batch of 1024 "
+            "a rank.",
+        ),
+        option("--group-size", int, "Training: tokens in a group.", "one device's"),
+        option("--overflow", choice(Overflow), "Training: what happens to a choice of a full expert.", "drop"),
+    )  # fmt: skip
+
+
+setting, new_setting = _setting(with_defaults=False), _setting(with_defaults=True)
+
+
+def shards_setting(*others: str) -> list[click.Parameter]:
+    """To add to a command's `params`: those of `setting` that bear on shards' time, and the `others` named."""
+    wanted = ("hardware", *_HARDWARE_FIELDS, "accounting", "batch", "phase", "layers", "seed", "as_json", *others)
+    return [each for each in click.command()(setting(lambda: None)).params if each.name in wanted]
+
+
+def those_set(given: dict[str, Any], *names: str) -> dict[str, Any]:
+    """Of these options, the ones that the command line sets. The library has the others' defaults."""
+    return {name: given[name] for name in names if given.get(name) is not None}
 
 
 def _changed(base: Any, given: dict[str, Any], fields: tuple[str, ...]) -> Any:
     """`base` with those of its `fields` that the command line sets."""
     from msgspec.structs import asdict
 
-    return type(base)(**asdict(base) | {name: given[name] for name in fields if given.get(name) is not None})
+    return type(base)(**asdict(base) | those_set(given, *fields))
 
 
 def model_from(given: dict[str, Any], traces: "list[Trace | Loads]", default: "Model | None" = None) -> "Model":
@@ -128,11 +153,11 @@ def model_from(given: dict[str, Any], traces: "list[Trace | Loads]", default: "M
 
 
 def refuse_others(given: dict[str, Any], replicas: bool, reason: str) -> None:
-    """Refuse the options of the other kind of placement, which would have no effect."""
-    for name in _FOR_SHARDS if replicas else _FOR_REPLICAS:
-        if given.get(name) is not None:
-            flag = "--for" if name == "runtime" else "--" + name.replace("_", "-")
-            raise placer.InputError(f"{flag} is for {'shards' if replicas else 'replicas'}, but {reason}")
+    """Refuse the options that `--help` lists under the other kind of placement, which would have no effect."""
+    other = "Shards" if replicas else "Replicas"
+    for each in click.get_current_context().command.params:
+        if isinstance(each, click.Option) and section_of(each.help) == other and given.get(each.name or "") is not None:
+            raise placer.InputError(f"{each.opts[0]} is for {other.lower()}, but {reason}")
 
 
 def replica_model_from(

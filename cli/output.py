@@ -1,9 +1,11 @@
 """Printing: text that stays text, tables, JSON and progress."""
 
+import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from io import TextIOWrapper
+from typing import Any
 
 import click
 import msgspec
@@ -12,13 +14,16 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
-from placer.core import parallel
+from placer.core.wording import counted as counted
+from placer.core.wording import rounded_up
 
 
 class _Output(Console):
-    def on_broken_pipe(self) -> None:
-        """Left to itself, rich exits with status 1, which from `check` means a regression."""
-        raise BrokenPipeError
+    def print(self, *objects: Any, **how: Any) -> None:
+        """Left to itself, rich pads lines with spaces, and on a closed pipe exits with 1, as a failed `check` does."""
+        with self.capture() as drawn:
+            super().print(*objects, **how)
+        click.echo(re.sub(r"(?m)(?<! ) +$", "", drawn.get()), nl=False, color=True)
 
 
 def console() -> Console:
@@ -41,12 +46,12 @@ def new_table(first: str, *others: str) -> Table:
     return table
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def gain_text(share: float, error: float | None) -> str:
+    return f"{share:z.1%}" + ("" if error is None else f" +-{rounded_up(100 * error, 1)}")
 
 
 @contextmanager
-def progress_bar() -> Iterator[parallel.Progress]:
+def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
     """A bar on standard error, if that is a terminal, which vanishes at the end."""
     errors = Console(stderr=True)
     columns = (TextColumn("{task.description:<14}"), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())

@@ -1,13 +1,12 @@
 """The table that `evaluate` adds for run-time policies."""
 
-import math
-
 from rich.console import Console
 
+from placer.core.wording import counted, rounded_up
 from placer.jobs.policies.results import Broadcasts, Migrations, PolicyEvaluation, PolicyRow
 from placer.jobs.study import Row
 
-from .output import counted, new_table
+from .output import new_table
 from .shard_table import microseconds
 from .tune_table import print_fidelity
 
@@ -29,10 +28,10 @@ def print_policies(out: Console, result: PolicyEvaluation, plan: Row, tuned: boo
     """`plan` sets the decimals. `tuned` tells whether the gating settings are the plan's."""
     order = f"{counted(result.num_batches, 'step')} in trace order" if result.migrations else "the same batches"
     out.print(f"\nRun-time policies, on {order}:\n")
-    table = new_table("Modelled us per layer", "Compute", "Traffic", "Weights", "Total", "Speedup")
+    table = new_table("Modelled us per layer", "Compute", "Traffic", "Weights", "Total", "Speed-up")
     for row in result.rows:
         times = (row.compute_us, row.traffic_us, row.weights_us, row.total_us)
-        speedup = f"{row.speedup:.3f}x +-{math.ceil(row.speedup_error * 1000 - 1e-6) / 1000:.3f}"
+        speedup = f"{row.speedup:.3f}x +-{rounded_up(row.speedup_error, 3)}"
         static = row.name == "static"
         table.add_row(
             label(row), *(microseconds(each, plan) for each in times), "" if static else speedup,

@@ -1,16 +1,16 @@
 """The table that `solve` and `evaluate` end with, for replicas."""
 
-import math
 from collections import Counter
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from rich.console import Console
 
+from placer.core.wording import counted
 from placer.jobs.replicas.results import Change, Evidence, Gain, ReplicaEvaluation, ReplicaRow
 
 from .capacity_table import print_capacity
-from .output import counted, new_table
+from .output import gain_text, new_table
 
 if TYPE_CHECKING:
     from placer.jobs.replicas.solve import ReplicaSolution
@@ -67,7 +67,7 @@ def _heading(evaluation: ReplicaEvaluation) -> str:
     servers = f", {options.servers} servers" if options.servers != 1 else ""
     rule = f"Dispatch: {options.dispatch}" + (f", for {options.runtime}" if options.runtime else "")
     if options.dispatch == "nearest" and not servers:
-        rule += ", all ranks in one server"
+        servers = ", all in one server"
     batch = f" Batch: {counted(evaluation.batch, f'{options.phase} token')}." if evaluation.batch else ""
     return (
         f"{f'{model.name}: ' if model else ''}{layers} of {evaluation.num_experts} experts\n"
@@ -109,8 +109,7 @@ def _legend(evaluation: ReplicaEvaluation) -> list[str]:
 
 
 def _gain(gain: Gain) -> str:
-    error = "" if gain.error is None else f" +-{math.ceil(gain.error * 1000) / 10:.1f}"
-    return f"{gain.value:z.1%}{error}"
+    return gain_text(gain.value, gain.error)
 
 
 def _describe(evidence: Evidence) -> str:

@@ -17,13 +17,12 @@ def load(
 ) -> tuple[Plan | ReplicaPlan, list[Trace | Loads], tuple[Any, Any, Any]]:
     """The plan, the workloads, and the plan's model, hardware and options as the command line changes them."""
     plan, traces = load_plan_and_inputs(path, inputs, given["model"], given["ranks"], given["placement"])
-    replicas = isinstance(plan, ReplicaPlan)
-    options.refuse_others(given, replicas, f"{path} places {'replicas' if replicas else 'shards'}")
     if isinstance(plan, ReplicaPlan):
-        model, cluster = (
-            options.replica_model_from(given, traces, plan.model),
-            options.cluster_from(given, plan.cluster),
-        )
+        options.refuse_others(given, replicas=True, reason=f"{path} places replicas")
+        model = options.replica_model_from(given, traces, plan.model)
+        cluster = options.cluster_from(given, plan.cluster)
         return plan, traces, (model, cluster, options.replica_options_from(given, plan.options))
-    model, hardware = options.model_from(given, traces, plan.model), options.hardware_from(given, plan.hardware)
+    options.refuse_others(given, replicas=False, reason=f"{path} places shards")
+    model = options.model_from(given, traces, plan.model)
+    hardware = options.hardware_from(given, plan.hardware)
     return plan, traces, (model, hardware, options.options_from(given, plan.options))

@@ -13,32 +13,33 @@ from . import options
 if TYPE_CHECKING:
     from placer.jobs.recipe import Recipe
 
-_STRATEGIES = click.Choice(list(dict.fromkeys(get_args(Strategy) + get_args(ReplicaStrategy))), case_sensitive=False)
+_FOR_SHARDS, _FOR_REPLICAS = get_args(Strategy), get_args(ReplicaStrategy)
 
 
 @click.command("solve")
 @options.inputs
-@click.option("-o", "--output", required=True, type=click.Path(path_type=Path), help="The plan to write (JSON).")
+@click.option("-o", "--output", required=True, type=options.file_to_write, metavar="FILE", help="The plan to write.")
+@click.option("--effort", type=options.choice(Effort), help="How long to search.  [default: normal]")
+@click.option("--time-limit", type=float, help="Seconds to search at most. Results then vary from run to run.")
+@click.option("--drift", type=float, help="How much to hedge against traffic changing; 0 for none.  [default: 1]")
+@click.option(
+    "--strategy",
+    type=click.Choice(list(dict.fromkeys(_FOR_SHARDS + _FOR_REPLICAS)), case_sensitive=False),
+    metavar="NAME",
+    help=f"Write a baseline instead of searching: {', '.join(_FOR_SHARDS[1:])}; "
+    f"for replicas {', '.join(_FOR_REPLICAS[1:])}.",
+)
+@options.new_setting
 @click.option("--slots", type=int, help="Replicas: the expert slots of all --ranks together, in one layer.")
 @click.option("--keep-groups", is_flag=True, default=None, help="Replicas: keep each routing group in one server.")
 @click.option(
     "--from",
     "current",
     metavar="CURRENT",
-    type=click.Path(path_type=Path),
+    type=options.PATH,
     help="Replicas: change this plan, or runtime's file, with few moves.",
 )
-@click.option("--max-moves", type=int, help="With --from: the most experts to move, over all layers.")
-@options.setting
-@click.option(
-    "--strategy",
-    type=_STRATEGIES,
-    metavar="NAME",
-    help=f"Write a baseline instead of searching: {', '.join(_STRATEGIES.choices[1:])}.",
-)
-@click.option("--effort", type=options.choice(Effort), help="How long to search.  [default: normal]")
-@click.option("--time-limit", type=float, help="Seconds to search at most. Results then vary from run to run.")
-@click.option("--drift", type=float, help="How much to hedge against traffic changing; 0 for none.  [default: 1]")
+@click.option("--max-moves", type=int, help="Replicas: with --from, the most experts to move over all layers.")
 def command(inputs: tuple[Path, ...], output: Path, jobs: int | None, as_json: bool, **given: Any) -> None:
     """Find a placement and compare it with the baselines.
 
@@ -48,13 +49,14 @@ def command(inputs: tuple[Path, ...], output: Path, jobs: int | None, as_json: b
     \b
     Examples:
       placer solve sample --hardware paper-10-25 -o plan.json
-      placer solve chat.npz code.npz --model mixtral-8x7b --topology mesh:8x8 -o plan.json
-      placer solve dump.pt --model deepseek-v3 --ranks 72 --slots 288 --servers 9 -o plan.json
+      placer solve chat.npz code.npz --topology mesh:8x8 -o plan.json
+      placer solve dump.pt --model deepseek-v3 --ranks 72 --slots 288 -o plan.json
       placer solve dump.pt --from plan.json --max-moves 500 -o next.json
     """
     from msgspec.structs import asdict
 
-    from placer.formats.files import require_distinct, require_writable
+    from placer.formats.files import require_writable
+    from placer.formats.workloads import require_distinct
 
     from .output import console, print_json, progress_bar
 

@@ -3,11 +3,12 @@
 from rich.console import Console
 
 from placer.core.policies import Gating
+from placer.core.wording import counted, rounded_up
 from placer.jobs.fidelity import Effects
 from placer.jobs.tune import Tradeoff
 from placer.online.gating_fidelity import Fidelity
 
-from .output import counted, new_table
+from .output import new_table
 
 _ORIGINS = {True: "from the plan", False: "untuned: see `placer tune`", None: "as given"}
 
@@ -35,7 +36,7 @@ def print_tradeoff(out: Console, tradeoff: Tradeoff) -> None:
         table.add_row(
             f"{'>' if point is chosen else ' '} {point.gating.compute:g}, {point.gating.traffic:g}",
             f"{point.total_us:#,.4g}",
-            f"{point.speedup:.3f}x +-{point.speedup_error:.3f}",
+            f"{point.speedup:.3f}x +-{rounded_up(point.speedup_error, 3)}",
             *map(_percent, (kept.mass_kept, kept.topk_overlap, kept.top1_retention)),
             style="bold" if point is chosen else None,
         )
@@ -68,7 +69,7 @@ def print_effects(out: Console, effects: Effects, tuned: bool | None) -> None:
         "Perplexity",
         f"{effects.perplexity:,.3f}",
         f"{effects.perplexity * effect.perplexity_ratio:,.3f}",
-        f"{effect.perplexity_ratio:.3f}x +-{effect.perplexity_ratio_error:.3f}",
+        f"{effect.perplexity_ratio:.3f}x +-{rounded_up(effect.perplexity_ratio_error, 3)}",
     )
     table.add_row("KL divergence, nats", "", f"{effect.kl:.4f}")
     table.add_row("Same most likely token", "", _percent(effect.agreement))
