@@ -7,6 +7,7 @@ from msgspec import Struct
 from .choices import GatingRule
 from .errors import InputError, require_choice, require_range
 from .limits import MAX_EXPERTS, MAX_TOP_K
+from .model import Model
 
 MAX_PENALTY = 1e3
 MAX_SKIP = 1 << 20
@@ -50,3 +51,7 @@ class Policies(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
             require_range("--prebroadcast", self.prebroadcast, 1, MAX_EXPERTS)
         elif self.prebroadcast not in (None, "auto"):
             raise InputError(f"--prebroadcast is {self.prebroadcast!r}, but must be auto or a number of experts")
+
+    def require_possible(self, model: Model) -> None:
+        if isinstance(self.prebroadcast, int) and self.prebroadcast > model.num_experts:
+            raise InputError(f"--prebroadcast is {self.prebroadcast}, but {model.name} has {model.num_experts} experts")

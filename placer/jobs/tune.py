@@ -1,5 +1,6 @@
 """Choosing gating's settings on some tokens, and reporting their gain and fidelity on others."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -19,16 +20,15 @@ from ..core.policies import Gating, Policies
 from ..cost.batches import Draw
 from ..cost.timing import Timer
 from ..formats.plans import read_plan
-from ..online.gating import gate, require_gateable, require_scores, scores_of
+from ..online.gating import DrawnScores, gate, require_gateable, require_scores
 from ..online.gating_fidelity import Fidelity
 from .evaluate import study_plan
 from .inputs import HardwareLike, Inputs, ModelLike, find_model, load_workloads
 from .study import Study, Tokens
 from .tune_search import Point, best_within, search, trade_off
 
-# Tokens times layers that each try gates.
-_TUNING_WORK = 49_152
-_MAX_TUNING_BATCHES = 1024
+_TUNING_WORK = 49_152  # Tokens times layers that each try gates.
+_FEWEST_BATCHES, _MOST_BATCHES, _FEWEST_LAYERS = 4, 1024, 12
 
 
 class Tradeoff(Struct, frozen=True):
@@ -83,15 +83,17 @@ def tune(
     loaded, layers, options = whole.test.traces, whole.problem.layers, whole.options
     require_scores(loaded)
     require_gateable(whole.model, options, ungated)
+    (plan.policies or Policies()).require_possible(whole.model)
     # Every trace is split, whether or not it shaped the placement, since it is about to shape the settings.
     study = Study(loaded, [True] * len(loaded), layers, whole.model, whole.hardware, options)
     fit, test = study.workloads("fit"), study.workloads("test")
-    count = min(max(_TUNING_WORK // len(layers) // options.batch, 4), _MAX_TUNING_BATCHES)
+    count, most_layers = size_of_a_try(len(layers), options.batch, study.prices.num_nodes)
     rng = np.random.default_rng([options.seed, 5])
     draw = Draw.of(fit, max(count, 2 * len(fit)), options.batch, study.prices.num_nodes, rng, options.phase)
 
     with workers.one_thread_each():
-        tried = search(Trials(plan, study, draw, workers).measure, ungated, min_mass, workers)
+        trials = Trials(plan, study, draw, workers, study.problem.representatives(most_layers))
+        tried = search(trials.measure, ungated, min_mass, workers)
         best, on_test = best_within(tried, min_mass), Trials(plan, study, study.test, workers)
         rows, points = trade_off(tried, best), []
         for done, row in enumerate(rows):
@@ -112,21 +114,27 @@ def tune(
     return Tuning(replace(plan, policies=policies), tradeoff)
 
 
+def size_of_a_try(num_layers: int, batch: int, num_nodes: int) -> tuple[int, int]:
+    """Its batches, and the most layers that it takes. Tokens on large networks are dear to gate and to simulate."""
+    work = _TUNING_WORK // max(1, num_nodes // 128)
+    count = min(max(work // num_layers // batch, _FEWEST_BATCHES), _MOST_BATCHES)
+    return count, max(2 * work // (count * batch), _FEWEST_LAYERS)
+
+
 def load_shards_plan(plan: Plan | str | Path, model: Model | None) -> Plan:
     read = read_plan(plan, model) if isinstance(plan, str | Path) else plan
     if not isinstance(read, Plan):
-        raise InputError(
-            f"gating is for shards, but {plan if isinstance(plan, str | Path) else 'the plan'} places replicas"
-        )
+        raise InputError(f"gating is for shards, but {plan} places replicas")
     return read
 
 
 class Trials:
-    """Simulates gating settings on the same batches."""
+    """Simulates gating settings on the same batches, in all the study's layers or only in some."""
 
-    def __init__(self, plan: Plan, study: Study, draw: Draw, workers: Workers) -> None:
+    def __init__(self, plan: Plan, study: Study, draw: Draw, workers: Workers, layers: Sequence[int] = ()) -> None:
         self._plan, self._study, self._draw, self._workers = plan, study, draw, workers
-        self._ungated_us: Floats = np.mean(workers.map(self._ungated, study.problem.layers), axis=0)  # [batches]
+        self._scores, self._layers = DrawnScores(draw), layers or study.problem.layers
+        self._ungated_us: Floats = np.mean(workers.map(self._ungated, self._layers), axis=0)  # [batches]
         self.mean_ungated_us = float(draw.weights @ self._ungated_us)
 
     def measure(self, gating: Gating) -> Point:
@@ -134,10 +142,10 @@ class Trials:
 
         def run(layer: int) -> tuple[Floats, Fidelity]:
             shards = self._plan.layers[layer]
-            gated = gate(draw.layer(layer), scores_of(draw, layer), shards, study.prices, study.model, gating)
+            gated = gate(draw.layer(layer), self._scores.layer(layer), shards, study.prices, study.model, gating)
             return Timer(gated.batches, study.prices).simulate(shards).total_us, gated.fidelity
 
-        times_us, fidelities = zip(*self._workers.map(run, study.problem.layers), strict=True)
+        times_us, fidelities = zip(*self._workers.map(run, self._layers), strict=True)
         gated_us = np.mean(times_us, axis=0)
         mean_us = float(draw.weights @ gated_us)
         speedup = self.mean_ungated_us / mean_us

@@ -14,6 +14,7 @@ from ..core.shards import Shards
 from ..core.trace import Trace
 from ..cost.batches import Batches, Draw
 from ..cost.prices import Prices
+from ..cost.sequences import positions_in_sequences
 from . import gating_paper, gating_search
 from .gating_fidelity import Fidelity
 
@@ -61,10 +62,6 @@ def require_scores(traces: Sequence[Trace]) -> None:
 def require_gateable(model: Model, options: Options, gating: Gating) -> None:
     if options.capacity_factor is not None:
         raise InputError("gating serves every token, so it cannot be combined with --capacity-factor")
-    _require_free_slot(model, gating)
-
-
-def _require_free_slot(model: Model, gating: Gating) -> None:
     if gating.protect >= model.top_k:
         raise InputError(
             f"gating has nothing to change: {model.name} is top-{model.top_k}, and each token's best {gating.protect} "
@@ -72,30 +69,43 @@ def _require_free_slot(model: Model, gating: Gating) -> None:
         )
 
 
-def scores_of(draw: Draw, layer: int) -> Scores:
-    """The scores that go with `draw.layer(layer)`."""
-    require_scores(draw.traces)
-    columns = [trace.scores[:, trace.layers.index(layer)] for trace in draw.traces if trace.scores is not None]
-    values = np.empty((*draw.tokens.shape, columns[0].shape[1]), np.float32)
-    positions = np.empty(draw.tokens.shape, np.int64)
-    for index, (trace, column) in enumerate(zip(draw.traces, columns, strict=True)):
-        mine = draw.workload == index
-        tokens = draw.tokens[mine]
-        values[mine] = drawn = column[tokens].astype(np.float32)
-        positions[mine] = _positions(trace)[tokens]
-        best = np.take_along_axis(drawn, trace.topk_ids[tokens, trace.layers.index(layer), :1], axis=2)[..., 0]
-        if not (drawn.min(initial=0) >= 0 and drawn.max(initial=0) <= 1 and best.all()):
-            valid = ((drawn >= 0) & (drawn <= 1)).all(axis=2) & (best > 0)
-            raise InputError(
-                f"{trace.name}: the scores of token {tokens[~valid].min()} in layer {layer} must lie within 0 to 1, "
-                "and above 0 for its best expert. Save the router's softmax or sigmoid, not its logits"
-            )
-    return Scores(values, positions)
+class DrawnScores:
+    """The scores that go with a draw's batches."""
+
+    def __init__(self, draw: Draw) -> None:
+        require_scores(draw.traces)
+        # Where sequences are unknown, no token counts as an early one.
+        self._draw, self._positions = draw, np.full(draw.tokens.shape, MAX_SKIP)
+        for index, trace in enumerate(draw.traces):
+            if trace.sequence_ids is not None:
+                mine = draw.workload == index
+                self._positions[mine] = positions_in_sequences(trace.sequence_ids)[draw.tokens[mine]]
+
+    def layer(self, layer: int) -> Scores:
+        draw = self._draw
+        columns = [trace.scores[:, trace.layers.index(layer)] for trace in draw.traces if trace.scores is not None]
+        values = np.empty((*draw.tokens.shape, columns[0].shape[1]), np.float32)
+        for index, (trace, column) in enumerate(zip(draw.traces, columns, strict=True)):
+            mine = draw.workload == index
+            tokens = draw.tokens[mine]
+            values[mine] = drawn = column[tokens].astype(np.float32)
+            _require_probabilities(drawn, trace, tokens, layer)
+        return Scores(values, self._positions)
+
+
+def _require_probabilities(scores: Floats, trace: Trace, tokens: Ints, layer: int) -> None:
+    """`scores` [batches, batch, experts] are those of `tokens` [batches, batch]."""
+    best = np.take_along_axis(scores, trace.topk_ids[tokens, trace.layers.index(layer), :1], axis=2)[..., 0]
+    if not (scores.min(initial=0) >= 0 and scores.max(initial=0) <= 1 and best.all()):
+        valid = ((scores >= 0) & (scores <= 1)).all(axis=2) & (best > 0)
+        raise InputError(
+            f"{trace.name}: the scores of token {tokens[~valid].min()} in layer {layer} must lie within 0 to 1, "
+            "and above 0 for its best expert. Save the router's softmax or sigmoid, not its logits"
+        )
 
 
 def gate(batches: Batches, scores: Scores, shards: Shards, prices: Prices, model: Model, gating: Gating) -> Gated:
-    """One layer's batches as gating routes them."""
-    _require_free_slot(model, gating)
+    """One layer's batches as gating routes them. `require_gateable` checks the settings."""
     original = batches.experts
     choose = gating_search.choose if gating.rule == "placer" else gating_paper.choose
     allowed = _within_groups(scores.values, original, model.num_groups)
@@ -114,13 +124,3 @@ def _within_groups(scores: Floats, original: Ints, num_groups: int) -> Floats:
     used = np.zeros((*scores.shape[:2], num_groups), bool)
     np.put_along_axis(used, original // group_size, True, axis=2)
     return scores * used.repeat(group_size, axis=2)
-
-
-def _positions(trace: Trace) -> Ints:
-    """Each token's place in its sequence, [tokens]. Where sequences are unknown, no token counts as an early one."""
-    if trace.sequence_ids is None:
-        return np.full(trace.num_tokens, MAX_SKIP)
-    order = np.argsort(trace.sequence_ids, kind="stable")
-    in_order, positions = trace.sequence_ids[order], np.empty_like(order)
-    positions[order] = np.arange(len(order)) - np.searchsorted(in_order, in_order)
-    return positions

@@ -3,11 +3,12 @@
 import numpy as np
 
 from ..core.arrays import Bools, Floats, Ints
-from ..core.compiled import kernel, step
+from ..core.compiled import int64, kernel, step
 from ..core.policies import Gating
 from ..core.shards import Shards
 from ..cost.batches import Batches
 from ..cost.prices import Prices
+from .gating_load import Holders, among, peak
 
 
 def choose(batches: Batches, scores: Floats, free: Bools, shards: Shards, prices: Prices, gating: Gating) -> Ints:
@@ -16,20 +17,18 @@ def choose(batches: Batches, scores: Floats, free: Bools, shards: Shards, prices
     # The paper leaves open whether the load includes the tokens that are still to be gated.
     whole_batch = gating.rule == "paper"
     loads = batches.counts(prices.num_experts) @ shares if whole_batch else np.zeros((len(experts), prices.num_nodes))
-    holder_expert, holder = np.nonzero(shares)
-    first_holder = np.searchsorted(holder_expert, np.arange(prices.num_experts + 1))
     _gate(
-        scores, free, first_holder, holder.copy(), shares[holder_expert, holder], whole_batch,
-        float(gating.compute), float(gating.traffic), gating.protect, loads, np.zeros(prices.num_experts), experts,
+        scores, free, Holders.of(shards, prices), whole_batch, float(gating.compute), float(gating.traffic),
+        gating.protect, loads, np.zeros(prices.num_experts), experts,
     )  # fmt: skip
     return experts
 
 
 @step
-def _add(experts: Ints, sign: float, first_holder: Ints, holder: Ints, share: Floats, loads: Floats) -> None:
+def _add(experts: Ints, sign: float, holders: Holders, loads: Floats) -> None:
     for slot in range(len(experts)):
-        for index in range(first_holder[experts[slot]], first_holder[experts[slot] + 1]):
-            loads[holder[index]] += sign * share[index]
+        for index in range(holders.first[experts[slot]], holders.first[experts[slot] + 1]):
+            loads[holders.node[index]] += sign * holders.share[index]
 
 
 @step
@@ -42,12 +41,8 @@ def _take_best(values: Floats, protect: int, experts: Ints) -> None:
                 worst = slot
         to_beat = values[experts[worst]] + 1e-9
         for expert in range(len(values)):
-            if values[expert] > to_beat:
-                taken = False
-                for slot in range(len(experts)):
-                    taken |= experts[slot] == expert
-                if not taken:
-                    best, to_beat = expert, values[expert] + 1e-9
+            if values[expert] > to_beat and not among(experts, int64(expert)):
+                best, to_beat = expert, values[expert] + 1e-9
         if best < 0:
             return
         experts[worst] = best
@@ -55,29 +50,25 @@ def _take_best(values: Floats, protect: int, experts: Ints) -> None:
 
 @kernel
 def _gate(
-    scores: Floats, free: Bools, first_holder: Ints, holder: Ints, share: Floats, whole_batch: bool,
+    scores: Floats, free: Bools, holders: Holders, whole_batch: bool,
     compute: float, traffic: float, protect: int, all_loads: Floats, values: Floats, experts: Ints,
 ) -> None:  # fmt: skip
     for batch in range(len(experts)):
         loads = all_loads[batch]
         for turn in range(experts.shape[1]):
             mine, own = experts[batch, turn], scores[batch, turn]
-            _add(mine, -1.0 if whole_batch else 0.0, first_holder, holder, share, loads)
+            _add(mine, -1.0 if whole_batch else 0.0, holders, loads)
             if free[batch, turn]:
-                peak, cap = 0.0, np.inf
-                for node in range(len(loads)):
-                    peak = max(peak, loads[node])
+                busiest, cap = peak(loads), np.inf
                 # A router with a selection bias passes over higher scores, which must not count as gains.
                 for slot in range(len(mine)):
                     cap = min(cap, own[mine[slot]])
                 for expert in range(len(values)):
-                    rise, chosen = 0.0, False
-                    for index in range(first_holder[expert], first_holder[expert + 1]):
-                        rise = max(rise, loads[holder[index]] + share[index] - peak)
-                    for slot in range(len(mine)):
-                        chosen |= mine[slot] == expert
+                    rise, chosen = 0.0, among(mine, int64(expert))
+                    for index in range(holders.first[expert], holders.first[expert + 1]):
+                        rise = max(rise, loads[holders.node[index]] + holders.share[index] - busiest)
                     score = own[expert] if chosen else min(own[expert], cap) if own[expert] > 0 else -np.inf
-                    num_holders = first_holder[expert + 1] - first_holder[expert]
+                    num_holders = holders.first[expert + 1] - holders.first[expert]
                     values[expert] = score - compute * rise - traffic * num_holders
                 _take_best(values, protect, mine)
-            _add(mine, 1.0, first_holder, holder, share, loads)
+            _add(mine, 1.0, holders, loads)

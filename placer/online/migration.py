@@ -4,7 +4,7 @@ Every few steps, a layer looks back. It makes those moves that would have paid f
 recent steps, on the bet that a drift lasts as long again. It never sees a step before that step has run.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from ..core.shards import Shards
 from ..cost.batches import Batches
 from ..cost.prices import Prices
 from ..cost.traffic import estimate_us
-from .replay import part_of
+from .replay import Timed, part_of
 from .shard_moves import find_moves, savings_us
 from .transfers import Transfers
 
@@ -35,6 +35,17 @@ class Migration:
     @classmethod
     def none(cls, shards: Shards, num_steps: int, num_nodes: int) -> "Migration":
         return cls([(slice(0, num_steps), shards)], np.zeros(num_steps), 0, 0.0, np.zeros(num_nodes))
+
+    def at(self, timed: Timed) -> "Migration":
+        """For the timed steps alone. Each bears the mean transfer time of its stretch, so none goes uncharged."""
+        bounds = np.searchsorted(timed.steps, [(steps.start, steps.stop) for steps, _ in self.spells]).tolist()
+        spells = [(slice(*each), shards) for each, (_, shards) in zip(bounds, self.spells, strict=True)]
+        lengths = np.diff(timed.starts, append=len(self.transfer_us))
+        return replace(
+            self,
+            spells=[(steps, shards) for steps, shards in spells if steps.start < steps.stop],
+            transfer_us=np.add.reduceat(self.transfer_us, timed.starts) / lengths,
+        )
 
 
 @dataclass(frozen=True)

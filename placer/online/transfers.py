@@ -6,6 +6,7 @@ import numpy as np
 
 from ..core.arrays import Floats, Ints
 from ..core.choices import Accounting
+from ..core.compiled import kernel
 from ..core.hardware import Hardware
 from ..core.model import Model
 from ..core.topology import Network
@@ -45,15 +46,28 @@ class Transfers:
 
         That takes as long as the busiest link does, plus the longest route's latency.
         """
-        network, here = self.network, sources.copy()
-        link_us = np.zeros((len(sources), network.num_links))
-        hops = np.zeros(len(sources))
-        while len(moving := np.flatnonzero(here != targets)):
-            link = network.next_link[targets[moving], here[moving]]
-            link_us[moving, link] = shares[moving] * self.expert_us * network.slowdown[link]
-            here[moving] = network.head[link]
-            hops[moving] += 1
-        return np.asarray(link_us.cumsum(axis=0).max(axis=1) + np.maximum.accumulate(hops) * self.latency_us)
+        network, times_us = self.network, np.empty(len(sources))
+        _time_moves(
+            np.ascontiguousarray(sources), np.ascontiguousarray(targets), shares * self.expert_us, network.next_link,
+            network.head, network.slowdown, self.latency_us, np.zeros(network.num_links), times_us,
+        )  # fmt: skip
+        return times_us
+
+
+@kernel
+def _time_moves(
+    sources: Ints, targets: Ints, nominal_us: Floats, next_link: Ints, head: Ints, slowdown: Floats, latency_us: float,
+    link_us: Floats, times_us: Floats,
+) -> None:  # fmt: skip
+    busiest_us, most_hops = 0.0, 0
+    for move in range(len(sources)):
+        here, hops = sources[move], 0
+        while here != targets[move]:
+            link = next_link[targets[move], here]
+            link_us[link] += nominal_us[move] * slowdown[link]
+            here, hops, busiest_us = head[link], hops + 1, max(busiest_us, link_us[link])
+        most_hops = max(most_hops, hops)
+        times_us[move] = busiest_us + most_hops * latency_us
 
 
 def _diameter(network: Network) -> int:

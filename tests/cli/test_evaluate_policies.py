@@ -71,5 +71,5 @@ def test_policies_are_refused_for_replicas(placer_command):
     for flags in (("--prebroadcast", 1), ("--migrate",), ("--gating",)):
         refused = placer_command("evaluate", "r.json", "sample", *flags, status=2).stderr
         assert f"{flags[0]} is for shards, but r.json places replicas" in refused
-    with pytest.raises(placer.InputError, match="for shards"):
+    with pytest.raises(placer.InputError, match="ReplicaPlan, but must be Plan"):
         placer.evaluate_policies(placer.read_plan("r.json"), "sample", Policies(migrate=True))

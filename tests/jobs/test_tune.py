@@ -125,10 +125,28 @@ def test_bad_options_change_nothing(placer_command, files, arguments, message):
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
 
 
-def test_what_cannot_be_gated_is_refused(plan, trace):
+def test_what_cannot_be_gated_is_refused(plan, trace, tmp_path):
     with pytest.raises(InputError, match="placer record MODEL TEXT --scores"):
         placer.tune(plan, replace(trace, scores=None))
     with pytest.raises(InputError, match="cannot be combined with --capacity-factor"):
         placer.tune(plan, trace, options=Options(capacity_factor=1.25))
-    with pytest.raises(InputError, match="gating is for shards"):
-        placer.tune(placer.ReplicaPlan({0: np.arange(8).reshape(2, 4)}), trace)
+    placer.write_plan(placer.ReplicaPlan({0: np.arange(8).reshape(2, 4)}), tmp_path / "r.json")
+    with pytest.raises(InputError, match=r"gating is for shards, but .*r.json places replicas"):
+        placer.tune(tmp_path / "r.json", trace)
+
+
+@pytest.mark.parametrize(
+    ("layers", "batch", "nodes", "expected"),
+    [
+        (24, 128, 32, (16, 24)),  # 49,152 tokens in all.
+        (94, 128, 32, (4, 94)),
+        (58, 1024, 32, (4, 24)),  # Four batches would take 237,568, so layers go until it is twice 49,152.
+        (58, 128, 1024, (4, 24)),  # Eight times the nodes have an eighth of the tokens.
+        (58, 65_536, 32, (4, 12)),
+        (24, 1, 32, (1024, 24)),
+    ],
+)
+def test_a_try_takes_fewer_batches_and_then_fewer_layers(monkeypatch, layers, batch, nodes, expected):
+    monkeypatch.undo()
+    count, most_layers = job.size_of_a_try(layers, batch, nodes)
+    assert (count, min(most_layers, layers)) == expected

@@ -12,7 +12,7 @@ from placer.cost.batches import Batches, Draw, Workload
 from placer.cost.prices import Prices
 from placer.cost.timing import Timer
 from placer.cost.traffic import link_loads, meeting_nodes
-from placer.online.gating import Scores, gate, scores_of
+from placer.online.gating import DrawnScores, Scores, gate
 from placer.online.gating_fidelity import Fidelity
 
 RULES = st.sampled_from(["placer", "paper", "paper-streaming"])
@@ -29,7 +29,7 @@ def cases(draw, biased=False, groups=1):
         num_groups=groups,
     )  # fmt: skip
     hardware = Hardware(
-        topology=draw(st.sampled_from(["mesh:2x3", "torus:3x3", "fat-tree:2x2x2", "mesh:1x1"])),
+        topology=draw(st.sampled_from(["mesh:2x3", "torus:3x3", "fat-tree:2x2x2", "mesh:1x1", "mesh:5x14"])),
         memory_bandwidth=draw(st.sampled_from([2000, 1e6])),
         link_bandwidth=10,
     )
@@ -84,7 +84,7 @@ def test_a_token_enters_no_new_routing_group(case, rule):
 
 
 def documented_rule(case, batch, gating):
-    """docs/gating.md, with every time worked out afresh by the cost model."""
+    """docs/gating-rule.md, with every time worked out afresh by the cost model."""
     prices, original, scores = case.prices, case.batches.experts[batch], case.scores.values[batch].astype(float)
     columns, (size, top_k) = case.shards.columns(prices.num_nodes), original.shape
     meeting = meeting_nodes(case.shards.leaders, case.batches, prices)[[batch]]
@@ -184,7 +184,7 @@ def drawn(model, scores, **fields):
 def test_scores_and_positions_follow_the_drawn_tokens(make_model):
     scores = np.arange(1, 41).reshape(5, 2, 4) / 64
     draw = drawn(make_model(), scores, sequence_ids=np.array([7, 3, 7, 7, 3]))
-    found = scores_of(draw, 1)
+    found = DrawnScores(draw).layer(1)
     assert np.array_equal(found.values, scores[draw.tokens, 1])
     assert np.array_equal(found.positions, np.array([0, 0, 1, 2, 1])[draw.tokens])
 
@@ -194,10 +194,10 @@ def test_logits_and_gaps_are_refused(make_model, value):
     scores = np.full((5, 2, 4), 0.25)
     scores[3, 1, 0] = value
     with pytest.raises(InputError, match=r"chat.npz: the scores of token 3 in layer 1 must lie within 0 to 1"):
-        scores_of(drawn(make_model(), scores), 1)
+        DrawnScores(drawn(make_model(), scores)).layer(1)
 
 
 @pytest.mark.parametrize("scores", [None, np.full((5, 2, 2), 0.5)])
 def test_missing_scores_say_how_to_record_them(make_model, scores):
     with pytest.raises(InputError, match=r"chat.npz: .* placer record MODEL TEXT --scores"):
-        scores_of(drawn(make_model(), scores), 0)
+        DrawnScores(drawn(make_model(), scores)).layer(0)

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from placer import Hardware, Trace
 from placer.cost.batches import Batches, Workload
 from placer.cost.prices import Prices
-from placer.online.migration import migrate
-from placer.online.replay import replay
+from placer.online.migration import Migration, migrate
+from placer.online.replay import Timed, replay
 from placer.online.transfers import Transfers
 
 UNLIMITED = np.full(2, np.inf)
@@ -104,3 +104,22 @@ def test_a_replay_runs_workloads_in_turn_and_no_token_twice():
 def test_a_long_replay_is_thinned_evenly_and_prefill_keeps_its_runs():
     draw = replay([workload(1 << 17)], 1024, 4, np.random.default_rng(0), "prefill")
     assert (draw.tokens == np.arange(32)[:, None] * 4096 + np.arange(1024)).all()
+
+
+def test_on_a_large_network_one_step_stands_for_each_stretch_and_bears_its_transfers():
+    rng = np.random.default_rng(0)
+    draw = replay([workload(128 * 32, weight=3), workload(128 * 3)], 128, 1024, rng, "decode")
+    assert Timed.of(draw, 64, rng).steps.tolist() == list(range(35))
+    # 32,768 tokens over 16 make 16 steps, of which each workload may have 8.
+    timed = Timed.of(draw, 1024, rng)
+    assert timed.starts.tolist() == [*range(0, 32, 4), 32, 33, 34]
+    assert (timed.steps[:8] // 4 == np.arange(8)).all() and (timed.draw.tokens == draw.tokens[timed.steps]).all()
+    assert timed.draw.weights == pytest.approx([0.75 / 8] * 8 + [0.25 / 3] * 3)
+
+    timed = replace(timed, steps=np.array([*range(3, 32, 4), 32, 33, 34]))
+    transfer_us = np.zeros(35)
+    transfer_us[[4, 6]] = 10, 2
+    spells = [(slice(0, 4), "first"), (slice(4, 6), "brief"), (slice(6, 35), "last")]
+    seen = Migration(spells, transfer_us, 2, 1.0, np.zeros(4)).at(timed)
+    assert seen.spells == [(slice(0, 1), "first"), (slice(1, 11), "last")]
+    assert seen.transfer_us.tolist() == [0, 12 / 4] + [0] * 9

@@ -8,21 +8,20 @@ from pathlib import Path
 import numpy as np
 
 from ...core.errors import InputError, require_range
+from ...core.limits import MAX_CONTEXT
 from ...core.loads import Loads
 from ...core.options import Options
 from ...core.parallel import Progress, Workers
 from ...core.plan import Plan
 from ...core.policies import Policies
-from ...core.replicas import ReplicaPlan
 from ...core.trace import Trace
 from ...cost.batches import Draw
 from ...cost.end_to_end import Machine, rest_of_step
-from ...online.gating import require_gateable, require_scores
+from ...online.gating import DrawnScores, require_gateable, require_scores
 from ...online.migration import REVIEW_STEPS, Migration, migrate
 from ...online.prediction import Forecast, Predictor
-from ...online.replay import replay
+from ...online.replay import Timed, replay
 from ...online.transfers import Transfers
-from ..end_to_end import MAX_CONTEXT
 from ..evaluate import study_plan
 from ..inputs import HardwareLike, Inputs, ModelLike, load_workloads
 from ..study import Study
@@ -49,22 +48,22 @@ def evaluate_policies(
     With a `context`, the tokens in each sequence, a broadcast also hides behind attention and shared experts.
     The other arguments, and the tokens that are scored, are `evaluate`'s.
     """
-    if isinstance(plan, ReplicaPlan):
-        raise InputError("run-time policies are for shards, but the plan places replicas")
     workers, loaded = Workers(jobs, on_progress), load_workloads(traces, model or getattr(plan, "model", None))
     plan, study = study_plan(plan, loaded, model, hardware, options)
     tokens = _check(policies, loaded, study)
-    draw = _replay(study) if policies.migrate else study.test
+    layers, num_nodes = study.problem.layers, study.prices.num_nodes
+    replayed, timed = _replay(study) if policies.migrate else (study.test, None)
+    draw = timed.draw if timed else replayed
     transfers = Transfers.of(study.model, study.hardware, study.options.accounting)
-    runner, free = Runner(study, draw, transfers, _between_us(study, context)), FreeMemory.of(plan, study)
+    runner = Runner(study, draw, transfers, _between_us(study, context), DrawnScores(draw) if policies.gating else None)
+    free = FreeMemory.of(plan, study)
     # A number of copies that was asked for comes before migration, whereas "auto" takes what is left.
     to_migrate = free.less_copies(policies.prebroadcast if isinstance(policies.prebroadcast, int) else 0)
 
-    layers, num_nodes = study.problem.layers, study.prices.num_nodes
     still = {layer: Migration.none(plan.layers[layer], len(draw.tokens), num_nodes) for layer in layers}
     with workers.one_thread_each():
         forecasts = _forecasts(tokens, runner, workers) if policies.prebroadcast else {}
-        moving = _migrations(plan, runner, to_migrate, workers) if policies.migrate else still
+        moving = _migrations(plan, replayed, timed, runner, to_migrate, workers) if timed else still
         growth = np.mean([each.growth for each in moving.values()], axis=0) * len(study.model.moe_layers)
 
         def mix(some: Policies) -> Mix:
@@ -74,8 +73,8 @@ def evaluate_policies(
             return Mix(some, moving if some.migrate else still, forecasts if some.prebroadcast else {}, most)
 
         mixes = {name: mix(some) for name, some in _variants(policies).items()}
-        outcomes = dict(zip(mixes, workers.map(runner.run, list(mixes.values()), "Policies"), strict=True))
-    return summarise(policies, runner, mixes, outcomes, free.copies)
+        outcomes = runner.run(mixes, workers)
+    return summarise(policies, runner, mixes, outcomes, free.copies, len(replayed.tokens))
 
 
 def _variants(policies: Policies) -> dict[str, Policies]:
@@ -96,10 +95,7 @@ def _check(policies: Policies, loaded: Sequence[Trace | Loads], study: Study) ->
         require_gateable(study.model, study.options, policies.gating)
     if study.options.capacity_factor is not None:
         raise InputError("run-time policies serve every token, so they cannot be combined with --capacity-factor")
-    if isinstance(policies.prebroadcast, int) and policies.prebroadcast > study.model.num_experts:
-        raise InputError(
-            f"--prebroadcast is {policies.prebroadcast}, but {study.model.name} has {study.model.num_experts} experts"
-        )
+    policies.require_possible(study.model)
     for each in loaded:
         if isinstance(each, Loads):
             raise InputError(
@@ -108,7 +104,7 @@ def _check(policies: Policies, loaded: Sequence[Trace | Loads], study: Study) ->
     return [each for each in loaded if isinstance(each, Trace)]
 
 
-def _replay(study: Study) -> Draw:
+def _replay(study: Study) -> tuple[Draw, Timed]:
     options, workloads = study.options, study.workloads("test")
     steps = [len(workload.tokens) // options.batch for workload in workloads]
     if not all(steps) or sum(steps) <= REVIEW_STEPS:
@@ -119,7 +115,8 @@ def _replay(study: Study) -> Draw:
             "Give a longer trace or a smaller --batch"
         )
     rng = np.random.default_rng([options.seed, 4])
-    return replay(workloads, options.batch, study.prices.num_nodes, rng, options.phase)
+    replayed = replay(workloads, options.batch, study.prices.num_nodes, rng, options.phase)
+    return replayed, Timed.of(replayed, study.prices.num_nodes, rng)
 
 
 def _between_us(study: Study, context: int | None) -> float:
@@ -159,11 +156,13 @@ def _forecasts(traces: Sequence[Trace], runner: Runner, workers: Workers) -> dic
     return dict(zip(before, found, strict=True))
 
 
-def _migrations(plan: Plan, runner: Runner, free: FreeMemory, workers: Workers) -> Mapping[int, Migration]:
+def _migrations(
+    plan: Plan, replayed: Draw, timed: Timed, runner: Runner, free: FreeMemory, workers: Workers
+) -> Mapping[int, Migration]:
     """Each layer may use an equal part of the free memory. It follows the router's own choices, gated or not."""
     study, room = runner.study, free.experts / len(runner.study.model.moe_layers)
 
     def follow(layer: int) -> Migration:
-        return migrate(runner.draw.layer(layer), plan.layers[layer], room, study.prices, runner.transfers)
+        return migrate(replayed.layer(layer), plan.layers[layer], room, study.prices, runner.transfers).at(timed)
 
     return dict(zip(study.problem.layers, workers.map(follow, study.problem.layers, "Migration"), strict=True))

@@ -52,7 +52,10 @@ class Broadcasts(Struct, frozen=True):
 
 
 class Migrations(Struct, frozen=True):
-    """Totals over all layers and the whole replay. `trace_steps` is above `steps` if the replay was thinned."""
+    """Totals over all layers and the whole replay. `trace_steps` is above `steps` if the replay was thinned.
+
+    `steps` is above the evaluation's `num_batches` if only some of them were simulated.
+    """
 
     steps: int
     trace_steps: int

@@ -1,17 +1,18 @@
 """Running a draw's batches through the layers, under one mix of policies."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from ...core.arrays import Floats
+from ...core.parallel import Workers
 from ...core.policies import Policies
 from ...core.shards import Shards
 from ...cost.batches import Batches, Draw
 from ...cost.timing import Timer
 from ...online.balance import balance
-from ...online.gating import gate, scores_of
+from ...online.gating import DrawnScores, gate
 from ...online.gating_fidelity import Fidelity
 from ...online.migration import Migration
 from ...online.prebroadcast import choose_copies, counts_that_fit
@@ -37,7 +38,8 @@ class Outcome:
     def __init__(self, num_layers: int, num_batches: int) -> None:
         self.compute_us, self.traffic_us, self.weights_us, self.floor_us = np.zeros((4, num_layers, num_batches))
         self.window_us, self.sent, self.used = np.zeros((3, num_layers, num_batches))
-        self.fidelities: list[tuple[Fidelity, float]] = []  # Each with the weight of its batches.
+        # For each layer, those of its spells, each with the weight of its batches.
+        self.fidelities: list[list[tuple[Fidelity, float]]] = [[] for _ in range(num_layers)]
 
     @property
     def total_us(self) -> Floats:
@@ -50,23 +52,30 @@ class Runner:
     draw: Draw
     transfers: Transfers
     between_us: float  # From one MoE layer to the next, with the links idle.
+    scores: DrawnScores | None  # If any mix gates.
 
-    def run(self, mix: Mix) -> Outcome:
-        """Layer after layer, since a broadcast hides behind the previous layer as the policies left it."""
-        layers = self.study.problem.layers
-        outcome = Outcome(len(layers), len(self.draw.tokens))
-        for row, layer in enumerate(layers):
+    def run(self, mixes: Mapping[str, Mix], workers: Workers) -> dict[str, Outcome]:
+        """A mix with broadcasts takes its layers in turn, as each hides behind the previous layer as it really ran."""
+        rows = range(len(self.study.problem.layers))
+        outcomes = {name: Outcome(len(rows), len(self.draw.tokens)) for name in mixes}
+        tasks: list[tuple[str, Sequence[int]]] = [(name, rows) for name, mix in mixes.items() if mix.forecasts]
+        tasks += [(name, [row]) for name, mix in mixes.items() if not mix.forecasts for row in rows]
+        workers.map(lambda task: self._run_layers(mixes[task[0]], task[1], outcomes[task[0]]), tasks, "Policies")
+        return outcomes
+
+    def _run_layers(self, mix: Mix, rows: Sequence[int], outcome: Outcome) -> None:
+        for row in rows:
+            layer = self.study.problem.layers[row]
             batches, migration = self.draw.layer(layer), mix.migrations[layer]
-            scores = scores_of(self.draw, layer) if mix.policies.gating else None
+            scores = self.scores.layer(layer) if self.scores and mix.policies.gating else None
             outcome.weights_us[row] = migration.transfer_us
             for steps, shards in migration.spells:
                 part = part_of(batches, steps)
                 if mix.policies.gating and scores is not None:
                     gated = gate(part, scores[steps], shards, self.study.prices, self.study.model, mix.policies.gating)
                     part = gated.batches
-                    outcome.fidelities.append((gated.fidelity, float(batches.weights[steps].sum())))
+                    outcome.fidelities[row].append((gated.fidelity, float(batches.weights[steps].sum())))
                 self._run_spell(mix, row, steps, part, shards, outcome)
-        return outcome
 
     def _run_spell(self, mix: Mix, row: int, steps: slice, batches: Batches, shards: Shards, outcome: Outcome) -> None:
         prices, layer, at = self.study.prices, self.study.problem.layers[row], (row, steps)

@@ -7,21 +7,26 @@ import numpy as np
 from ...core.arrays import Floats
 from ...core.policies import Policies
 from ...online.gating_fidelity import Fidelity
+from ..study import Study
 from .results import Accuracy, Broadcasts, Migrations, PolicyEvaluation, PolicyRow
 from .run import Mix, Outcome, Runner
 
 
 def summarise(
-    policies: Policies, runner: Runner, mixes: Mapping[str, Mix], outcomes: Mapping[str, Outcome], room: int | None
-) -> PolicyEvaluation:
-    """`mixes` and `outcomes` are by row name. `room` is how many copies a layer has memory for."""
+    policies: Policies, runner: Runner, mixes: Mapping[str, Mix], outcomes: Mapping[str, Outcome], room: int | None,
+    num_steps: int,
+) -> PolicyEvaluation:  # fmt: skip
+    """`mixes` and `outcomes` are by row name. `room` is how many copies a layer has memory for.
+
+    `num_steps` is the length of the replay that migration followed.
+    """
     static_us = outcomes["static"].total_us.mean(axis=0)
     rows = [_row(name, outcome, static_us, runner) for name, outcome in outcomes.items()]
     broadcasts = migrations = None
     if "prebroadcast" in mixes:
         broadcasts = _broadcasts(mixes["prebroadcast"], outcomes["prebroadcast"], room, runner)
     if "migrate" in mixes:
-        migrations = _migrations(mixes["migrate"], runner)
+        migrations = _migrations(mixes["migrate"], runner.study, num_steps)
     return PolicyEvaluation(policies, len(static_us), rows, broadcasts, migrations)
 
 
@@ -32,8 +37,8 @@ def _row(name: str, outcome: Outcome, static_us: Floats, runner: Runner) -> Poli
         return float((values @ draw.weights).mean())
 
     speedup, fidelity = mean(static_us) / mean(total_us), None
-    if outcome.fidelities:
-        fidelity = Fidelity.mean(*zip(*outcome.fidelities, strict=True))
+    if spells := [each for layer in outcome.fidelities for each in layer]:
+        fidelity = Fidelity.mean(*zip(*spells, strict=True))
     return PolicyRow(
         name=name,
         compute_us=mean(outcome.compute_us),
@@ -65,10 +70,10 @@ def _broadcasts(mix: Mix, outcome: Outcome, room: int | None, runner: Runner) ->
     return Broadcasts(sent, used, runner.transfers.broadcast_us(np.ones(1, int)).item(), window_us, room, predictions)
 
 
-def _migrations(mix: Mix, runner: Runner) -> Migrations:
-    study, layers = runner.study, mix.migrations.values()
+def _migrations(mix: Mix, study: Study, num_steps: int) -> Migrations:
+    layers = mix.migrations.values()
     return Migrations(
-        steps=len(runner.draw.tokens),
+        steps=num_steps,
         trace_steps=sum(len(workload.tokens) // study.options.batch for workload in study.workloads("test")),
         moves=sum(layer.moves for layer in layers),
         moved_gb=sum(layer.moved for layer in layers) * study.model.expert_bytes / 1e9,
