@@ -24,8 +24,9 @@ from torchtitan.distributed.parallelism_context import DistributedTopology, Para
 from torchtitan.trainer import Trainer
 
 import placer
+from placer.core.arithmetic import divisors
 from placer.formats.meshes import encode_torchtitan
-from placer.training.mesh import Mesh, divisors
+from placer.training.mesh import Mesh
 from placer.training.rules import broken_rules
 from placer.training.shares import Share
 

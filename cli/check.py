@@ -10,19 +10,24 @@ from placer.core.choices import Effort
 
 from . import options
 
-_FILE = click.Path(path_type=Path)
+
+def _parse_percent(text: str) -> float:
+    try:
+        return float(text.removesuffix("%"))
+    except ValueError:
+        raise ValueError(f"{text!r} is not a percentage such as 2 or 0.5%") from None
 
 
 @click.command("check")
-@click.argument("plan_path", metavar="PLAN", type=_FILE)
+@click.argument("plan_path", metavar="PLAN", type=options.PATH)
 @options.inputs
-@click.option("--baseline", metavar="OTHER_PLAN", type=_FILE, help="Compare with this plan, or runtime's file.")
+@click.option("--baseline", metavar="OTHER_PLAN", type=options.PATH, help="Compare with this plan, or runtime's file.")
 @click.option("--resolve", is_flag=True, help="Compare with a fresh solve on INPUT.")
 @click.option("--effort", type=options.choice(Effort), help="With --resolve: how long to search.  [default: PLAN's]")
-@click.option("--max-regression", default=2.0, metavar="PERCENT", show_default=True, help="The loss to tolerate.")
+@click.option("--max-regression", type=_parse_percent, metavar="PERCENT", help="The loss to tolerate.  [default: 2]")
 @click.option("--strict", is_flag=True, help="Exit 1 too if the check cannot decide.")
-@click.option("--junit", metavar="FILE", type=_FILE, help="Also write JUnit XML.")
-@click.option("--markdown", metavar="FILE", type=_FILE, help="Also write Markdown, for a job summary.")
+@click.option("--junit", metavar="FILE", type=options.file_to_write, help="Also write JUnit XML.")
+@click.option("--markdown", metavar="FILE", type=options.file_to_write, help="Also write Markdown, for a job summary.")
 @options.setting
 def command(
     plan_path: Path, inputs: tuple[Path, ...], strict: bool, junit: Path | None, markdown: Path | None, as_json: bool,
@@ -36,10 +41,11 @@ def command(
     \b
     Examples:
       placer check plan.json todays-traffic.npz --junit check.xml
-      placer check new.json traffic.npz --baseline deployed.json --max-regression 1
+      placer check new.json traffic.npz --baseline old.json --max-regression 1
       placer check plan.json dump.pt --resolve
     """
-    from placer.formats.files import require_distinct, require_writable, write_whole
+    from placer.formats.files import require_writable, write_whole
+    from placer.formats.workloads import require_distinct
     from placer.jobs.check.junit import to_junit
     from placer.jobs.check.markdown import to_markdown
 
@@ -56,7 +62,7 @@ def command(
         require_distinct(output, sources)
         require_writable(output)
     plan, traces, setting = scored_plan.load(plan_path, inputs, given)
-    named = {name: given[name] for name in ("baseline", "resolve", "max_regression", "ranks", "jobs")}
+    named = options.those_set(given, "baseline", "resolve", "max_regression", "ranks", "jobs")
     with progress_bar() as show:
         result = placer.check(plan, traces, *setting, **named, on_progress=show)
     if junit:

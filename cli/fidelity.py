@@ -10,14 +10,13 @@ import placer
 from . import options, record
 from .tune import shards_setting
 
-_PENALTIES = ("compute", "traffic")
 _RUNNING = ("max_tokens", "float32", "cpu")
 
 
 @click.command("fidelity", params=[each for each in record.command.params if each.name in _RUNNING])
 @click.argument("plan_path", metavar="PLAN", type=click.Path(dir_okay=False, path_type=Path))
 @click.argument("checkpoint", metavar="MODEL")
-@click.argument("text", type=click.Path(path_type=Path))
+@click.argument("text", type=options.PATH)
 @click.option("--sequence-length", default=256, show_default=True, metavar="N", help="Cut documents after N tokens.")
 @click.option("--compute", type=float, help="The compute penalty, instead of the plan's.")
 @click.option("--traffic", type=float, help="The traffic penalty, instead of the plan's.")
@@ -30,7 +29,8 @@ def command(plan_path: Path, checkpoint: str, text: Path, as_json: bool, **given
 
     \b
     Example:
-      placer fidelity tuned.json ibm-granite/granite-3.1-1b-a400m-instruct new.txt
+      placer fidelity tuned.json ibm-granite/granite-3.1-1b-a400m-instruct \\
+        new.txt
     """
     from msgspec.structs import asdict
 
@@ -41,7 +41,7 @@ def command(plan_path: Path, checkpoint: str, text: Path, as_json: bool, **given
     from .tune_table import print_effects
 
     plan = load_shards_plan(plan_path, None)
-    penalties = {name: given[name] for name in _PENALTIES if given[name] is not None}
+    penalties = options.those_set(given, "compute", "traffic")
     with progress_bar() as show:
         effects = placer.fidelity(
             plan, checkpoint, text, [placer.Gating(**asdict(gating_of(plan.policies)) | penalties)],

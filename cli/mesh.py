@@ -14,7 +14,7 @@ from . import options
 
 
 @click.command("mesh")
-@click.argument("inputs", metavar="[TRACE...]", nargs=-1, type=click.Path(path_type=Path))
+@click.argument("inputs", metavar="[TRACE...]", nargs=-1, type=options.PATH)
 @options.model
 @click.option("--ranks", required=True, type=int, help="The GPUs of the whole run.")
 @click.option("--servers", type=int, help="The servers that they are in.  [default: as few as possible]")
@@ -26,18 +26,16 @@ from . import options
 @click.option("--mesh", metavar="R,F,T,E", help="Choose this dp_replicate,fsdp,tp,ep.  [default: the fastest]")
 @click.option("--sequence-length", type=int, help="Tokens.  [default: 4096]")
 @click.option("--global-batch", type=int, help="Sequences per optimiser step.  [default: 8 for each GPU]")
-@click.option("--micro-batch", type=int, help="Sequences per pass on a GPU.  [default: the most that fit]")
+@click.option("--micro-batch", type=int, help="Sequences per pass on a GPU.  [default: the fastest that fits]")
 @click.option("--recompute", type=options.choice(Recompute), help="Activation checkpointing.  [default: if faster]")
 @click.option("--precision", type=options.choice(Precision), help="mixed keeps float32 state.  [default: mixed]")
 @click.option("--efficiency", type=float, help="The share of peak FLOPS that kernels reach.  [default: 0.45]")
 @click.option("--effort", type=options.choice(Effort), help="For the expert order.  [default: quick]")
 @click.option("--seed", type=int, help="For the expert order.  [default: 0]")
 @click.option("--skip-steps", type=int, help="Leave out this many leading steps of a TRACE, such as warm-up.")
-@click.option("--jobs", type=int, help="Threads. Results do not depend on it.  [default: all cores]")
+@options.jobs
 @click.option("--all", "show_all", is_flag=True, help="List every valid mesh, as --json does.")
-@click.option(
-    "-o", "--output", metavar="DIR", type=click.Path(path_type=Path), help="A new folder for the chosen mesh."
-)
+@click.option("-o", "--output", metavar="DIR", type=options.PATH, help="A new folder for the chosen mesh.")
 @options.json
 def command(inputs: tuple[Path, ...], output: Path | None, show_all: bool, as_json: bool, **given: Any) -> None:
     """Plan a training mesh that combines HSDP with expert parallelism.
@@ -53,17 +51,20 @@ def command(inputs: tuple[Path, ...], output: Path | None, show_all: bool, as_js
     """
     from msgspec.structs import replace
 
-    from placer.checkpoints.new_folder import new_folder
+    from placer.formats.folders import new_folder
+    from placer.formats.presets import presets
     from placer.jobs.mesh.write import write_files
 
     from .mesh_table import as_document, print_plan
     from .output import console, print_json, progress_bar
 
+    for each in inputs:
+        if str(each).lower() in presets("models") and not each.exists():
+            raise placer.InputError(f"{each} is a model's preset, not a trace. Give --model {each}")
     cluster = placer.read_cluster(given["hardware"])
     if given["gpu_memory"] is not None:
         cluster = replace(cluster, gpu_memory=given["gpu_memory"])
-    fields = placer.MeshOptions.__struct_fields__
-    settings = placer.MeshOptions(**{name: given[name] for name in fields if given[name] is not None})
+    settings = placer.MeshOptions(**options.those_set(given, *placer.MeshOptions.__struct_fields__))
     # The folder comes first, so that a bad name is refused before the search for expert orders.
     with new_folder(output, 0) if output else nullcontext() as write, progress_bar() as show:
         plan = placer.plan_mesh(

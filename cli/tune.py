@@ -28,9 +28,11 @@ def shards_setting(*others: str) -> Callable[[options.Command], options.Command]
 
 
 @click.command("tune")
-@click.argument("plan_path", metavar="PLAN", type=click.Path(path_type=Path))
+@click.argument("plan_path", metavar="PLAN", type=options.PATH)
 @options.inputs
-@click.option("-o", "--output", type=click.Path(path_type=Path), help="Write the plan with the chosen settings here.")
+@click.option(
+    "-o", "--output", type=options.file_to_write, metavar="FILE", help="Write the plan with the chosen settings here."
+)
 @click.option("--min-mass", type=float, help="The share of the router's mass to keep.  [default: 0.98]")
 @click.option("--protect", type=int, help="Each token keeps this many of its best experts.  [default: 1]")
 @click.option("--skip-first", type=int, help="Leave this many tokens of each sequence alone.  [default: 4]")
@@ -52,17 +54,16 @@ def command(plan_path: Path, inputs: tuple[Path, ...], output: Path | None, as_j
 
     from msgspec.structs import asdict
 
-    from placer.formats.files import require_distinct, require_writable
+    from placer.formats.files import require_writable
+    from placer.formats.workloads import require_distinct
     from placer.jobs.inputs import find_model, load_workloads
     from placer.jobs.tune import load_shards_plan
 
     from .output import console, print_json, progress_bar
     from .tune_table import print_tradeoff
 
-    stored, search = (
-        _given(given, "prebroadcast", "migrate"),
-        _given(given, "min_mass", "protect", "skip_first", "rule"),
-    )
+    stored = options.those_set(given, "prebroadcast", "migrate")
+    search = options.those_set(given, "min_mass", "protect", "skip_first", "rule")
     if output:
         require_distinct(output, [plan_path, *inputs, given["model"], given["hardware"]])
         require_writable(output)
@@ -71,10 +72,6 @@ def command(plan_path: Path, inputs: tuple[Path, ...], output: Path | None, as_j
     traces = load_workloads(inputs, given["model"])
     plan = load_shards_plan(plan_path, find_model(given["model"], traces))
     plan = replace(plan, policies=placer.Policies(**asdict(plan.policies or placer.Policies()) | stored))
-    if plan.model and isinstance(count := stored.get("prebroadcast"), int) and count > plan.model.num_experts:
-        raise placer.InputError(
-            f"--prebroadcast is {count}, but {plan.model.name} has {plan.model.num_experts} experts"
-        )
     with progress_bar() as show:
         tuning = placer.tune(
             plan, traces, given["model"], options.hardware_from(given, plan.hardware),
@@ -88,7 +85,3 @@ def command(plan_path: Path, inputs: tuple[Path, ...], output: Path | None, as_j
     out = console()
     print_tradeoff(out, tuning.tradeoff)
     out.print(f"Wrote {output}" if output else "Nothing was written. Add -o to save the plan.", soft_wrap=True)
-
-
-def _given(given: dict[str, Any], *names: str) -> dict[str, Any]:
-    return {name: given[name] for name in names if given[name] is not None}

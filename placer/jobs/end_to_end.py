@@ -4,12 +4,15 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
+from ..core.choices import Phase
+from ..core.cluster import Cluster
 from ..core.errors import InputError, require_range
+from ..core.hardware import Hardware
+from ..core.limits import MAX_CONTEXT
+from ..core.model import Model
 from ..cost.end_to_end import Machine, Rest, kv_bytes, rest_of_step
 from .replicas.results import ReplicaEvaluation
 from .study import Evaluation
-
-MAX_CONTEXT = 100_000_000
 
 
 class StepTime(Struct, frozen=True):
@@ -32,6 +35,17 @@ class EndToEnd(Struct, frozen=True):
     rows: list[StepTime]
 
 
+def require_timeable(context: int, model: Model | None, hardware: Hardware | Cluster | None, phase: Phase) -> None:
+    """What `end_to_end` needs, as far as that can be told before a plan is scored."""
+    require_range("--context", context, 1, MAX_CONTEXT)
+    if phase != "decode":
+        raise InputError("--context gives the time between decoded tokens. Drop it or --phase prefill")
+    if model is None or hardware is None:
+        missing = ["--model"] * (model is None) + ["--hardware, such as h100-cluster"] * (hardware is None)
+        raise InputError(f"--context needs modelled times. Give {' and '.join(missing)}")
+    model.require_body()
+
+
 def end_to_end(
     evaluation: Evaluation | ReplicaEvaluation, context: int, others: Mapping[str, float] | None = None
 ) -> EndToEnd:
@@ -39,12 +53,9 @@ def end_to_end(
 
     `others` are more rows, as microseconds per MoE layer by label. Layers that were not scored count as average.
     """
-    require_range("--context", context, 1, MAX_CONTEXT)
-    if evaluation.options.phase != "decode":
-        raise InputError("--context gives the time between decoded tokens. Drop it or --phase prefill")
     model = evaluation.model
-    if model is None or evaluation.hardware is None:
-        raise InputError("--context needs modelled times. Give --model and --hardware too")
+    require_timeable(context, model, evaluation.hardware, evaluation.options.phase)
+    assert model is not None and evaluation.hardware is not None
     if isinstance(evaluation, Evaluation):
         batch = evaluation.options.batch
         machine = Machine.accelerator(evaluation.hardware, model.hidden, batch)

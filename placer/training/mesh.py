@@ -1,7 +1,6 @@
 """A device mesh: the same ranks seen as (dp_replicate, fsdp, tp) and as (dp_replicate, efsdp, ep)."""
 
 import re
-from math import isqrt
 
 import numpy as np
 from msgspec import Struct
@@ -66,8 +65,3 @@ def parse_mesh(text: str) -> Mesh:
             f"--mesh {text!r} is not a mesh. Give dp_replicate,fsdp,tp,ep, as in 2,8,1,4 or dp_replicate=2,fsdp=8,ep=4"
         )
     return Mesh(**sizes)
-
-
-def divisors(number: int) -> list[int]:
-    small = [each for each in range(1, isqrt(number) + 1) if number % each == 0]
-    return sorted({*small, *(number // each for each in small)})

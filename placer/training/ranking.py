@@ -5,10 +5,11 @@ from typing import get_args
 
 from msgspec import Struct
 
+from ..core.arithmetic import divisors
 from ..core.errors import InputError
 from .choices import Recompute
 from .memory import Memory, memory
-from .mesh import Mesh, divisors
+from .mesh import Mesh
 from .options import MAX_MICRO_BATCH
 from .rules import broken_rules, distance, possible_meshes
 from .run import Run

@@ -5,7 +5,8 @@ from math import log2
 
 from msgspec.structs import astuple
 
-from .mesh import Mesh, divisors
+from ..core.arithmetic import divisors
+from .mesh import Mesh
 from .run import Run
 
 

@@ -62,7 +62,7 @@ def test_replicas_need_a_cluster(model, make_trace):
         placer.Cluster(gpus_per_server=2, tflops=1, memory_bandwidth=1, link_bandwidth=1, network_bandwidth=1)
     )
     assert placer.end_to_end(timed, 100).rows[0].moe_us == pytest.approx(2 * timed.plan.total_us)
-    with pytest.raises(placer.InputError, match="Give --model and --hardware"):
+    with pytest.raises(placer.InputError, match="Give --hardware, such as"):
         placer.end_to_end(evaluation(None), 100)
 
 

@@ -236,8 +236,8 @@ def test_refusals(shards, replicas, traffic):
         ("another hardware", replicas, {"hardware": "h100-cluster"}),
         ("another dispatch", replicas, {"options": changed(replicas.options, dispatch="by-rank")}),
         ("Give one of them", shards, {"baseline": shards, "resolve": True}),
-        ("--baseline is for replicas", shards, {"baseline": replicas}),
-        ("--baseline is for shards", replicas, {"baseline": shards}),
+        ("and the baseline replicas", shards, {"baseline": replicas}),
+        ("and the baseline shards", replicas, {"baseline": shards}),
         ("--baseline: it is for mesh:2x4", shards, {"baseline": replace(shards, hardware=wider)}),
         ("does not place layer 1", shards, {"baseline": replace(shards, layers={0: shards.layers[0]})}),
         (

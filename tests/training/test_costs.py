@@ -8,9 +8,9 @@ from msgspec.structs import asdict
 
 import placer
 from placer import Mesh
+from placer.core.arithmetic import divisors
 from placer.training.collectives import Group
 from placer.training.memory import memory, saved_bytes
-from placer.training.mesh import divisors
 from placer.training.ranking import rank, valid_meshes
 from placer.training.run import Run
 from placer.training.shares import Balance, Share

@@ -8,13 +8,13 @@ import numpy as np
 from ...core.cluster import Cluster
 from ...core.errors import InputError, require_range
 from ...core.hardware import Hardware
-from ...core.model import Model
 from ...core.options import Options
 from ...core.parallel import Progress, Workers
 from ...core.plan import Plan
 from ...core.replicas import ReplicaOptions, ReplicaPlan
 from ...cost.version import COST_MODEL
-from ..inputs import Inputs, ModelLike, find_model, load_workloads
+from ..inputs import Inputs, ModelLike, find_model
+from ..plans import load_plan_and_inputs
 from ..replicas.setting import ReplicaPlanLike, load_replica_plan, read_any_plan
 from .compare import Observation, compare, drift
 from .expect import Stored
@@ -51,19 +51,19 @@ def check(
         raise InputError("--baseline and --resolve each name what to compare with. Give one of them")
     against: Against = "resolve" if resolve else "stored-gain" if baseline is None else "baseline"
     workers, model = Workers(jobs, on_progress), find_model(model, [])
-    plan = _read(plan, model, ranks)
+    plan, workloads = load_plan_and_inputs(plan, inputs, model, ranks, placement)
     if against == "stored-gain" and plan.evidence is None:
         raise InputError(f"the plan stores no gain, as `placer solve` did not write it. {_INSTEAD}")
-    workloads = load_workloads(inputs, model or plan.model, placement)
-    sizes = model or plan.model or find_model(None, workloads)
-    other = None if baseline is None else _read(baseline, sizes, getattr(plan, "num_ranks", None))
+    other = baseline
+    if isinstance(other, str | Path):
+        other = read_any_plan(other, find_model(model or plan.model, workloads), getattr(plan, "num_ranks", None))
     if isinstance(plan, Plan):
         if isinstance(other, ReplicaPlan) or isinstance(hardware, Cluster) or isinstance(options, ReplicaOptions):
-            raise InputError(f"the plan places shards, but {'--baseline' if other else 'a setting'} is for replicas")
+            raise _mixed("shards", "replicas", isinstance(other, ReplicaPlan))
         trial = shard_trial(plan, other, against, workloads, model, hardware, options, workers)
     else:
         if isinstance(other, Plan) or isinstance(hardware, Hardware) or isinstance(options, Options):
-            raise InputError(f"the plan places replicas, but {'--baseline' if other else 'a setting'} is for shards")
+            raise _mixed("replicas", "shards", isinstance(other, Plan))
         plan = load_replica_plan(plan, model, ranks)
         trial = replica_trial(plan, other, against, workloads, model, hardware, options, workers)
     stored = _stored(plan, trial)
@@ -91,8 +91,10 @@ def check(
     )  # fmt: skip
 
 
-def _read(plan: PlanLike, model: Model | None, ranks: int | None) -> Plan | ReplicaPlan:
-    return plan if isinstance(plan, Plan | ReplicaPlan) else read_any_plan(plan, model, ranks)
+def _mixed(kind: str, other_kind: str, by_baseline: bool) -> InputError:
+    if by_baseline:
+        return InputError(f"the plan places {kind}, and the baseline {other_kind}. Compare plans of one kind")
+    return InputError(f"the plan places {kind}, but a setting is for {other_kind}")
 
 
 def _stored(plan: Plan | ReplicaPlan, trial: Trial) -> Stored | None:

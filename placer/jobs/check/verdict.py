@@ -65,6 +65,8 @@ def _summary(verdict: Verdict, regression: float, margin: float | None, limit: f
     found = f"The plan is {found}" + (f" (+-{margin:.1f})" if margin else "")
     if verdict == "failed":
         return f"{found}, over the limit of {limit:g}%."
+    if verdict == "passed" and regression < 0.05:
+        return f"{found}."
     if verdict == "passed":
         return f"{found}, within the {'noise' if regression > limit else f'limit of {limit:g}%'}."
     fix = "Check on more" + (", or solve on more" if against == "stored-gain" else "")

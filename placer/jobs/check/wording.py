@@ -1,5 +1,6 @@
 """A check's figures as text, the same in the terminal, in Markdown and in JUnit XML."""
 
+from ...core.wording import counted
 from .results import Check, LayerCheck, Scored
 
 LAYER_COLUMNS = ("Layer", "Regression", "Load moved", "Experts that drifted (share of the load)")
@@ -71,7 +72,7 @@ def describe(scored: Scored) -> str:
     if scored.unit == "totals":
         return "its totals"
     kind = {"held-out": "held-out ", "in-sample": "IN-SAMPLE ", "unseen": ""}[scored.basis]
-    return f"{scored.size:,} {kind}{scored.unit}, in {scored.pieces} piece{'s' * (scored.pieces != 1)}"
+    return f"{scored.size:,} {kind}{scored.unit}, in {counted(scored.pieces, 'piece')}"
 
 
 def closing_lines(check: Check) -> list[str]:

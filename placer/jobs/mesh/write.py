@@ -1,12 +1,11 @@
 """The chosen mesh as a folder of files."""
 
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
-from ...checkpoints.new_folder import WriteFile, new_folder
 from ...core.errors import InputError
+from ...formats.folders import WriteFile, new_folder
 from ...formats.meshes import encode_mesh, encode_torchtitan, encode_transformers
-from ...formats.plans import write_plan
+from ...formats.plans import encode_plan
 from .plan import MeshPlan
 
 ORDER_FILE = "expert-order.json"
@@ -29,9 +28,7 @@ def write_files(plan: MeshPlan, write: WriteFile) -> list[str]:
     for name, encode in map(_SETTINGS.__getitem__, plan.run.options.frameworks):
         files[name] = encode(chosen, plan.run)
     if plan.order and plan.order.plan:
-        with TemporaryDirectory() as scratch:
-            write_plan(plan.order.plan, Path(scratch, ORDER_FILE))
-            files[ORDER_FILE] = Path(scratch, ORDER_FILE).read_bytes()
+        files[ORDER_FILE] = b"".join(encode_plan(plan.order.plan))
     for name, content in files.items():
         write(Path(name), [content])
     return list(files)
