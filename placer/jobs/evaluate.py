@@ -1,5 +1,6 @@
 """Scoring any placement on any traces."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
@@ -40,7 +41,10 @@ def evaluate(
     with the baselines fitted to it, which favours them.
     """
     workers = Workers(jobs, on_progress)
-    plan, study = study_plan(plan, traces, model, hardware, options)
+    return score_plan(*study_plan(plan, traces, model, hardware, options), workers)
+
+
+def score_plan(plan: Plan, study: Study, workers: Workers) -> Evaluation:
     with workers.one_thread_each():
         found = find_candidates(study.problem, workers, "tp")
         return study.compare({layer: plan.layers[layer] for layer in study.problem.layers}, found, workers)
@@ -52,8 +56,13 @@ def study_plan(
     model: ModelLike | None = None,
     hardware: HardwareLike | None = None,
     options: Options | None = None,
+    *,
+    also_fitted: Collection[str] = (),
 ) -> tuple[Plan, Study]:
-    """The plan, read and checked, and the study that scores it. The arguments are `evaluate`'s."""
+    """The plan, read and checked, and the study that scores it. The arguments are `evaluate`'s.
+
+    Traces whose digests are `also_fitted` shape a rival or a setting, so they are split as the plan's own are.
+    """
     loaded = load_workloads(traces, model or getattr(plan, "model", None))
     if not isinstance(plan, Plan):
         if not isinstance(read := read_plan(plan, find_model(model, loaded)), Plan):
@@ -69,4 +78,5 @@ def study_plan(
         # The plan's weights belong to its own inputs.
         options = msgspec.structs.replace(options, weights=None)
     layers = chosen_layers(options, list(plan.layers), "the plan")
-    return plan, Study(loaded, [digest in own for digest in digests], layers, model, plan.hardware, options)
+    fitted = [digest in own or digest in also_fitted for digest in digests]
+    return plan, Study(loaded, fitted, layers, model, plan.hardware, options)

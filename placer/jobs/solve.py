@@ -10,7 +10,7 @@ from ..core.parallel import Progress, Workers
 from ..core.plan import Plan
 from ..solve.layouts import Layout
 from ..solve.pipeline import Found, find_candidates
-from .check.record import shard_evidence
+from .evidence.shards import shard_evidence
 from .inputs import (
     HardwareLike,
     Inputs,

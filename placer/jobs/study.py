@@ -128,6 +128,7 @@ class Study:
     ) -> None:  # fmt: skip
         """`fitted` tells which workloads shape the plan. Those are split, and the others are scored whole."""
         self.model, self.hardware, self.options = model, hardware, options
+        self.sources = tuple(workloads)  # As given, with all their layers.
         self._weights = workload_weights(options, workloads)
         self._inputs = [
             _Input.of(each.for_model(model, layers), seen) for each, seen in zip(workloads, fitted, strict=True)
@@ -142,6 +143,10 @@ class Study:
             self.workloads("test"), max(count, 4, 2 * len(workloads)), options.batch, prices.num_nodes,
             np.random.default_rng([options.seed, 3]), options.phase,
         )  # fmt: skip
+
+    @property
+    def tokens(self) -> list[Tokens]:
+        return [each.tokens for each in self._inputs]
 
     def workloads(self, part: str) -> list[Workload]:
         """The "fit", "validation" or "test" tokens."""
@@ -188,7 +193,7 @@ class Study:
 
         return Evaluation(
             self.model, self.hardware, self.options, self.prices.meeting, self.prices.reduction, len(plan_us),
-            [each.tokens for each in self._inputs],
+            self.tokens,
             row("plan", "Plan"), [row(kind, label) for kind, label in found.labels.items()],
             row("floor", "Floor"), [row(stage, stage) for stage in stages],
             self._capacity_report({"plan": plan} | rivals, workers),

@@ -15,7 +15,7 @@ from placer.cost.replicas.score import Exam
 from placer.cost.replicas.timing import ClusterPrices
 from placer.cost.timing import Timer
 from placer.cost.version import COST_MODEL
-from placer.jobs.check.shard_probe import reference
+from placer.jobs.evidence.shards import reference
 
 # Recorded, not derived: they detect change. The other tests of this folder check that the figures are right.
 PINNED = {

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ...core.arrays import Ints
 from ...cost.prices import Prices
 from ..assignment import Assignment
 from ..problem import Layer
@@ -9,23 +10,27 @@ from ..regions import Regions
 from .variant import Variant
 
 
+def label(prices: Prices) -> str:
+    return f"TP, degree {min(prices.num_nodes, prices.num_tiles)}"
+
+
 def variants(prices: Prices) -> list[Variant]:
-    label = f"TP, degree {min(prices.num_nodes, prices.num_tiles)}"
-    if prices.num_tiles % prices.num_nodes == 0:
-        return [Variant(label, _rotated)]
-    return [Variant(label, _rotated), Variant(label, _levelled)]
+    forms = [_rotated] if prices.num_tiles % prices.num_nodes == 0 else [_rotated, _levelled]
+    return [Variant(label(prices), form) for form in forms]
+
+
+def rotated_tiles(prices: Prices) -> Ints:
+    """Each expert's tiles go round the nodes from where the previous expert's ended, [experts, nodes].
+
+    Plans store their gain over this placement, so changing it raises `cost/version.py`.
+    """
+    num_nodes, num_tiles = prices.num_nodes, prices.num_tiles
+    place = (np.arange(num_nodes) - np.arange(prices.num_experts)[:, None] * num_tiles) % num_nodes
+    return np.asarray(num_tiles // num_nodes + (place < num_tiles % num_nodes))
 
 
 def _rotated(layer: Layer) -> Assignment:
-    """Each expert's tiles go round the nodes from where the previous expert's ended."""
-    num_experts, num_nodes, num_tiles = (
-        layer.prices.num_experts,
-        layer.prices.num_nodes,
-        layer.prices.num_tiles,
-    )
-    place = (np.arange(num_nodes) - np.arange(num_experts)[:, None] * num_tiles) % num_nodes
-    tiles = num_tiles // num_nodes + (place < num_tiles % num_nodes)
-    return Assignment.led_in_turn(Regions.single_nodes(num_nodes), tiles)
+    return Assignment.led_in_turn(Regions.single_nodes(layer.prices.num_nodes), rotated_tiles(layer.prices))
 
 
 def _levelled(layer: Layer) -> Assignment:
