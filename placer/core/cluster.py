@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from .arguments import conform_fields
 from .errors import require_range
 from .limits import MAX_NODES
 
@@ -27,6 +28,7 @@ class Cluster(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     network_latency: float = 4.0
 
     def __post_init__(self) -> None:
+        conform_fields(self)
         require_range("gpus_per_server", self.gpus_per_server, 1, MAX_NODES)
         require_range("tflops", self.tflops, 1e-6, 1e6)
         require_range("memory_bandwidth (GB/s)", self.memory_bandwidth, 1e-6, 1e7)

@@ -6,6 +6,7 @@ from hashlib import sha256
 
 import numpy as np
 
+from .arguments import conform_fields
 from .arrays import Ints
 from .choices import Runtime
 from .errors import InputError
@@ -37,6 +38,7 @@ class Loads:
     name: str = "loads"
 
     def __post_init__(self) -> None:
+        conform_fields(self)
         counts = self.counts
         if counts.ndim != 3 or not counts.size or counts.dtype.kind not in "iu":
             raise self._error(f"expected whole numbers of shape [steps, layers, experts], found {counts.shape}")

@@ -7,6 +7,7 @@ from typing import Annotated, get_args
 import numpy as np
 from msgspec import Meta, Struct
 
+from .arguments import conform_fields
 from .arrays import Ints
 from .choices import Basis, Dispatch, Effort, Overflow, Phase, ReplicaStrategy, Runtime
 from .cluster import Cluster
@@ -58,6 +59,7 @@ class ReplicaOptions(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     time_limit: float | None = None
 
     def __post_init__(self) -> None:
+        conform_fields(self)
         check_shared_options(self)
         require_choice("--strategy", self.strategy, get_args(ReplicaStrategy))
         require_choice("--for", self.runtime or "vllm", get_args(Runtime))

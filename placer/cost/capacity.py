@@ -62,11 +62,14 @@ class Capacity:
                 f"{workload.name}: it holds loads, which do not say which tokens shared a group. "
                 "Capacity needs a trace, such as `placer record` writes; --capacity-factor inf lifts a plan's limit"
             )
-        if self.overflow == "next-best" and (workload.scores is None or workload.scores.shape[2] != self.num_experts):
+        if self.overflow != "next-best":
+            return
+        if workload.scores is None or workload.scores.shape[2] != self.num_experts:
             raise InputError(
                 f"{workload.name}: --overflow next-best needs the router's scores for all {self.num_experts} experts. "
                 "Record them with `placer record --scores`, or use --overflow drop"
             )
+        workload.require_ordered_scores()
 
     def queue(self, trace: Trace, layer: int, tokens: Ints) -> "Queues":
         """Line up the choices of the trace's `tokens` [batches, batch] in one decoder layer."""

@@ -8,6 +8,7 @@ from functools import cache
 import numpy as np
 from msgspec import Struct
 
+from ..core.arguments import conform_fields
 from ..core.choices import Overflow
 from ..core.errors import InputError, require_range
 from ..core.options import check_capacity
@@ -29,6 +30,7 @@ class DropOptions(Struct, frozen=True, kw_only=True):
     overflow: Overflow = "drop"
 
     def __post_init__(self) -> None:
+        conform_fields(self)
         require_range("--drop-rate (a share, such as 0.01 or 1%)", self.drop_rate, 0, 0.99)
         for factor in (None, *self.capacity_factors):
             check_capacity(factor, self.group_size, self.overflow)

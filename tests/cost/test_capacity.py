@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from placer import Trace
+from placer import InputError, Trace
 from placer.cost.batches import Draw, Workload
 from placer.cost.capacity import DROPPED, Capacity
 from placer.cost.capacity_report import Losses, count_messages
@@ -63,6 +63,13 @@ def test_overflow_is_dropped_rather_than_sent_to_an_expert_twice():
     # Expert 2 has two places, but token 2 can use only one of them.
     served = serve([[0, 1]] * 3, Capacity(1, 3, 3, 2, "next-best"), [[3, 2, 1]] * 3)
     assert served.tolist() == [[0, 1], [0, 1], [2, X]]
+
+
+def test_scores_that_cannot_be_ranked_are_refused_only_where_they_are_needed():
+    trace = Trace(np.array([[[0]]]), scores=np.array([[[1, np.nan]]], np.float16))
+    Capacity(1, 1, 2, 1).require_routable(trace)
+    with pytest.raises(InputError, match="score nan for expert 1"):
+        Capacity(1, 1, 2, 1, "next-best").require_routable(trace)
 
 
 def plainly(choices, scores, capacity):

@@ -50,8 +50,12 @@ def study_plan(
     *,
     ranks: int | None = None,
     placement: ReplicaPlanLike | None = None,
+    also_fitted: Sequence[tuple[str, int]] = (),
 ) -> tuple[ReplicaPlan, ReplicaStudy]:
-    """The plan, read and checked, and the study that scores it. The arguments are `evaluate_replicas`'s."""
+    """The plan, read and checked, and the study that scores it. The arguments are `evaluate_replicas`'s.
+
+    `also_fitted` has the digests of the inputs that shaped a rival, each with the steps that its solve skipped.
+    """
     model = find_model(model, [])
     read = load_replica_plan(plan, model, ranks)
     workloads = load_workloads(inputs, model or read.model, placement)
@@ -67,15 +71,21 @@ def study_plan(
         options = msgspec.structs.replace(options, skip_steps=0)
     layers = chosen_layers(options, placed_layers(read, workloads, model, options), "the plan")
     shape = (read.num_experts, read.num_ranks, read.num_slots)
-    # Skipping other steps shifts the split, so that fitted steps would pass for held-out ones.
-    shifted = options.skip_steps != read.options.skip_steps
-    uses: list[Use] = [
-        "unseen" if digest not in own else "seen" if shifted and has_steps(each) else "split"
+    fitted = [*((digest, read.options.skip_steps) for digest in own), *also_fitted]
+    uses = [
+        _use(each, {skipped for known, skipped in fitted if known == digest}, options.skip_steps)
         for each, digest in zip(workloads, digests, strict=True)
     ]
     return read, ReplicaStudy(
         workloads, uses, layers, shape, model, load_cluster(cluster or read.cluster, model), options
     )
+
+
+def _use(workload: Trace | Loads, skipped_by_solves: set[int], skip_steps: int) -> Use:
+    if not skipped_by_solves:
+        return "unseen"
+    # Skipping other steps shifts the split, so that fitted steps would pass for held-out ones.
+    return "seen" if skipped_by_solves != {skip_steps} and has_steps(workload) else "split"
 
 
 def placed_layers(

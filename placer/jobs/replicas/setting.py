@@ -18,7 +18,7 @@ from ...cost.capacity import DEFAULT_GROUP
 from ...formats.hardware import read_cluster
 from ...formats.plans import read_plan
 from ...formats.runtimes import read_runtime_plan
-from ...formats.runtimes.slots import is_placed
+from ...formats.slots import is_placed
 from .workloads import has_steps
 
 ClusterLike = Cluster | str | Path

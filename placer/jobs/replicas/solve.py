@@ -13,7 +13,7 @@ from ...core.replicas import ReplicaOptions, ReplicaPlan, require_valid_slots
 from ...solve.effort import Deadline
 from ...solve.replicas.pipeline import ReplicaProblem, place_layer
 from ...solve.replicas.replan import Frontier, count_moves, frontier, keep_slots, spend
-from ..check.record import replica_evidence
+from ..evidence.replicas import replica_evidence
 from ..inputs import Inputs, ModelLike, chosen_layers, find_model, load_workloads, source_of
 from .evaluate import baselines_of, placed_layers
 from .results import Change, ReplicaEvaluation
