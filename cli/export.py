@@ -47,7 +47,7 @@ def command(plan: Path, inputs: tuple[Path, ...], to: str, output: Path, as_json
     \b
     Examples:
       placer export plan.json --to sglang -o expert-map.json
-      placer export plan.json new-dump.pt --to tensorrt-llm -o load-balancer.yaml
+      placer export plan.json new-dump.pt --to tensorrt-llm -o balancer.yaml
       placer export plan.json --to jax -o sharding.json
     """
     from .output import console, print_json, progress_bar

@@ -5,6 +5,8 @@ from typing import Any
 
 import click
 
+import placer
+
 
 @click.command("record")
 @click.argument("model")
@@ -30,27 +32,16 @@ def command(model: str, text: Path, output: Path, **options: Any) -> None:
 
     \b
     Example:
-      placer record ibm-granite/granite-3.1-1b-a400m-instruct chat.txt -o chat.npz
+      placer record allenai/OLMoE-1B-7B-0924 chat.txt -o chat.npz
     """
-    from rich.console import Console
-    from rich.progress import Progress
+    from placer.formats.outputs import require_output
 
-    from placer.checkpoints.record import record
-    from placer.formats.files import require_writable
-    from placer.formats.traces import write_trace
-    from placer.formats.workloads import require_distinct
+    from .output import progress_bar
 
-    require_distinct(output, [text])
-    require_writable(output)
-    console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
-        task = progress.add_task("Loading the model", total=None)
-
-        def show(done: int, total: int) -> None:
-            progress.update(task, description=f"Recording {total:,} tokens", completed=done, total=total)
-
-        trace = record(model, text, on_progress=show, **options)
-    write_trace(trace, output)
+    require_output(output, [text, model], "trace")
+    with progress_bar() as show:
+        trace = placer.record(model, text, on_progress=show, **options)
+    placer.write_trace(trace, output)
     click.echo(
         f"Wrote {output}: {trace.num_tokens:,} tokens, {len(trace.layers)} MoE layers, top-{trace.top_k}"
         f"{', with scores' if trace.scores is not None else ''}."

@@ -9,10 +9,10 @@ from ..core.errors import InputError
 from .folder import Checkpoint
 from .tensor_files import StoredTensor
 
-_IN_LAYER = re.compile(r"(?P<stack>(?:.+?\.)??layers)\.(?P<layer>\d+)\.(?P<module>[^.]+)\.?(?P<part>.*)")
+_IN_LAYER = re.compile(r"(?P<stack>(?:.+?\.)??layers)\.(?P<layer>[0-9]{1,9})\.(?P<module>[^.]+)\.?(?P<part>.*)")
 _NUMBERED = re.compile(r"\.\d+\.")
 _MTP = re.compile(r"mtp|nextn")
-_OF_ONE_EXPERT = re.compile(r"experts\.(0|[1-9]\d*)\.(.+)")
+_OF_ONE_EXPERT = re.compile(r"experts\.(0|[1-9][0-9]{0,8})\.(.+)")
 _STACKED = re.compile(r"experts\.(.+)|((?:input|output)_linear\..+)")
 _ROUTER = re.compile(r"(?:gate|router)\.(?:layer\.|wg\.|gate\.)?([^.]+)|(e_score_correction_bias|expert_bias)")
 _SHARED = re.compile(r"shared_(?:experts?|expert_gate|mlp)(?:\..+)?")

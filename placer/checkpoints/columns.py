@@ -1,15 +1,17 @@
 """Load a range of one expert's intermediate columns from a checkpoint, and compute with it."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 from torch import Tensor
 from torch.nn.functional import linear, silu
 
 from ..core.errors import InputError
+from ..formats.config_fields import Config, get
+from ..formats.files import blame
+from ..formats.models import read_config
 from .blocks import find_blocks
 from .folder import CONFIG, Checkpoint
 from .tensor_files import StoredTensor
@@ -57,10 +59,12 @@ class ColumnReader:
     ) -> None:
         self._model, self._dtype, self._device = checkpoint.model, dtype, device
         self._block = find_blocks(checkpoint, [layer])[layer]
-        config = json.loads((checkpoint.folder / CONFIG).read_bytes())
-        self._config = config.get("text_config") or config
-        self._is_gpt_oss = self._config.get("model_type") == "gpt_oss"
-        is_plain = self._config.get("hidden_act", "silu") == "silu" and not self._config.get("swiglu_limit")
+        outer = read_config(checkpoint.folder / CONFIG)
+        with blame(checkpoint.folder / CONFIG):
+            config = get(outer, Config, "text_config") or outer
+            self._alpha, self._limit = get(config, float, "swiglu_alpha"), get(config, float, "swiglu_limit")
+        self._is_gpt_oss = config.get("model_type") == "gpt_oss"
+        is_plain = config.get("hidden_act", "silu") == "silu" and not self._limit
         if not (is_plain or self._is_gpt_oss):
             raise InputError("the reference runtime has only plain SiLU experts and gpt-oss's. Use such a model")
 
@@ -97,15 +101,18 @@ class ColumnReader:
             gate_bias=biases[0::2],
             up_bias=biases[1::2],
             down_bias=self._cut(down_bias, expert) if leads else None,
-            alpha=self._config.get("swiglu_alpha", 1.702),
-            limit=self._config.get("swiglu_limit", 7.0),
+            alpha=self._alpha or 1.702,
+            limit=self._limit or 7.0,
         )
 
     def _cut(self, tensor: StoredTensor, *index: int | slice) -> Tensor:
-        with safe_open(tensor.path, framework="pt") as file:
-            view: Tensor = file.get_slice(tensor.name)[index]
-            # The copy lets go of the mapped file, so that a process keeps only its own columns.
-            return view.to(self._device, self._dtype, copy=True)
+        try:
+            with safe_open(tensor.path, framework="pt") as file:
+                view: Tensor = file.get_slice(tensor.name)[index]
+                # The copy lets go of the mapped file, so that a process keeps only its own columns.
+                return view.to(self._device, self._dtype, copy=True)
+        except SafetensorError as error:
+            raise InputError(f"{tensor.path}: cannot load it ({error!s:.200}). Download the file again") from error
 
 
 def _matrices(

@@ -10,13 +10,13 @@ from ..core.errors import InputError
 from ..core.model import Model
 from ..formats.documents import decode_json
 from ..formats.files import reading, utf8_bytes
+from ..formats.limits import MAX_INDEX_BYTES
 from ..formats.models import read_model
 from .tensor_files import StoredTensor, TensorFile, read_header
 
 CONFIG = "config.json"
 INDEX = "model.safetensors.index.json"
 _SINGLE_FILE = "model.safetensors"
-_MAX_INDEX_BYTES = 512 << 20
 
 
 class _Index(msgspec.Struct):
@@ -39,6 +39,8 @@ def read_checkpoint(path: str | Path) -> Checkpoint:
             f"{folder}: there is no such folder. For a model on huggingface.co, "
             f"`hf download {shlex.quote(str(folder))}` fetches it and prints its folder"
         )
+    if folder.is_file() and folder.suffix == ".json" and folder.name not in (CONFIG, INDEX):
+        raise InputError(f"{folder}: it is not a checkpoint's folder. CHECKPOINT comes before PLAN")
     if not (folder / CONFIG).is_file():
         raise InputError(f"{folder}: it is not a checkpoint. Name the folder that holds {CONFIG} and the weights")
     if (folder / "adapter_config.json").exists():
@@ -51,7 +53,9 @@ def read_checkpoint(path: str | Path) -> Checkpoint:
         if (first := tensors.setdefault(tensor.name, tensor)) is not tensor:
             raise InputError(f"{tensor.path}: {tensor.name} is also in {first.path.name}. Save the checkpoint again")
     if missing := listed.keys() - tensors.keys():
-        raise InputError(f"{folder / INDEX}: it lists {min(missing)}, which no file has. Download the checkpoint again")
+        raise InputError(
+            f"{folder / INDEX}: it lists {min(missing):.200}, which no file has. Download the checkpoint again"
+        )
     return Checkpoint(folder, model, files, tensors)
 
 
@@ -65,11 +69,13 @@ def _read_index(folder: Path) -> dict[str, str]:
                 "Finish the download, or convert the weights with Transformers' save_pretrained"
             )
         return {}
-    with reading(folder / INDEX, _MAX_INDEX_BYTES) as file:
+    with reading(folder / INDEX, MAX_INDEX_BYTES) as file:
         listed = decode_json(utf8_bytes(file), _Index).weight_map
         names = set(listed.values())
-        if elsewhere := [name for name in names if Path(name).name != name]:
-            raise InputError(f"it lists {min(elsewhere)}, but weights must lie beside it. Save the checkpoint again")
+        if elsewhere := [name for name in names if Path(name).name != name or "\0" in name]:
+            raise InputError(
+                f"it lists {min(elsewhere):.200}, but weights must lie beside it. Save the checkpoint again"
+            )
         if has_single and _SINGLE_FILE not in names:
             raise InputError(f"it does not list {_SINGLE_FILE}, so there are two sets of weights. Remove the stale one")
     return listed

@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 from huggingface_hub.errors import HFValidationError
-from safetensors import SafetensorError
 from transformers import (
     AutoConfig,
     AutoModelForCausalLM,
@@ -74,11 +73,13 @@ def on_best_device(network: torch.nn.Module, checkpoint: str, *, cpu: bool) -> I
 def _load(loader: Any, checkpoint: str, part: str, fix: str, **options: object) -> Any:
     try:
         return loader.from_pretrained(checkpoint, trust_remote_code=False, **options)
-    except (OSError, ValueError, RuntimeError, ImportError, SafetensorError) as error:
+    except MemoryError:
+        raise
+    except Exception as error:  # A damaged file can raise nearly anything, and the tokenizers raise plain Exception.
         cause = str(error).strip().partition("\n")[0].rstrip(". ")
         if isinstance(error.__cause__ or error.__context__, HFValidationError):
             cause = "there is no such folder"  # Transformers took the mistyped path for a malformed name.
-        raise InputError(f"{checkpoint}: cannot load its {part} ({cause}). {fix}") from error
+        raise InputError(f"{checkpoint}: cannot load its {part} ({cause:.300}). {fix}") from error
 
 
 @contextmanager

@@ -1,12 +1,12 @@
 """Capture a trace from a Hugging Face model."""
 
-from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 
 from ..core.errors import InputError
+from ..core.parallel import Progress, Workers
 from ..core.trace import Trace
 from ..formats.models import model_from_config
 from .sequences import check_lengths, read_documents, token_sequences
@@ -27,7 +27,7 @@ def record(
     name: str | None = None,
     float32: bool = False,
     cpu: bool = False,
-    on_progress: Callable[[int, int], None] = lambda done, total: None,
+    on_progress: Progress | None = None,
 ) -> Trace:
     """The experts that a model's routers choose for each token of a text file.
 
@@ -50,7 +50,7 @@ def record(
     cpu
         Leave the GPU unused.
     on_progress
-        Called with the tokens done and their total, once the model is loaded and after each sequence.
+        Called with the stage's name, the tokens done and their total, once the model is loaded and after each sequence.
     """
     check_lengths(sequence_length, max_tokens)
     documents = read_documents(Path(text_path))
@@ -58,7 +58,7 @@ def record(
     from .pretrained import load_config, load_decoder, load_tokenizer, on_best_device, quiet_transformers
     from .routers import RouterLog, score_function
 
-    checkpoint = str(model)
+    checkpoint, report = str(model), Workers(1, on_progress).report
     with quiet_transformers():
         # The weights come last, so that a mistake shows before a long download.
         config = load_config(checkpoint)
@@ -70,10 +70,10 @@ def record(
         decoder = load_decoder(checkpoint, float32=float32)
         log = RouterLog(decoder, sizes, total, to_scores)
         with on_best_device(decoder, checkpoint, cpu=cpu):
-            on_progress(0, total)
+            report("Recording", 0, total)
             for sequence in sequences:
                 log.run(sequence)
-                on_progress(log.num_recorded, total)
+                report("Recording", log.num_recorded, total)
     return Trace(
         topk_ids=log.topk_ids,
         layer_ids=sizes.moe_layers,

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 
 from ..core.errors import InputError, require_range
 from ..formats.files import reading
+from ..formats.limits import MAX_TEXT_BYTES
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
-_MAX_TEXT_BYTES = 1 << 30
 _MIN_SEQUENCE_LENGTH = 8  # Leaves room for text beside a tokenizer's special tokens.
 _BLANK_LINES = re.compile(r"\n\s*\n")
 
@@ -26,7 +26,7 @@ def check_lengths(sequence_length: int, max_tokens: int | None) -> None:
 
 def read_documents(path: Path) -> list[str]:
     """The file's runs of lines between blank lines."""
-    with reading(path, _MAX_TEXT_BYTES) as file, TextIOWrapper(file, encoding="utf-8-sig") as decoded:
+    with reading(path, MAX_TEXT_BYTES) as file, TextIOWrapper(file, encoding="utf-8-sig") as decoded:
         text = decoded.read()
     documents = [document.strip("\n") for document in _BLANK_LINES.split(text) if document.strip()]
     if not documents:

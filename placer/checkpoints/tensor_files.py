@@ -1,11 +1,13 @@
 """Where each tensor lies in a safetensors file. No value is decoded, so every dtype works."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from math import prod
 from pathlib import Path
-from typing import BinaryIO
+from typing import Annotated, BinaryIO
 
 import msgspec
 
@@ -39,8 +41,14 @@ class TensorFile:
 
 class _Entry(msgspec.Struct):
     dtype: str
-    shape: tuple[int, ...]
+    shape: Annotated[tuple[Annotated[int, msgspec.Meta(ge=0)], ...], msgspec.Meta(max_length=64)]
     data_offsets: tuple[int, int]
+
+    @property
+    def bits(self) -> int:
+        """Every dtype but BOOL has its width as the first number in its name, as in BF16 or F8_E4M3."""
+        width = re.search("[0-9]{1,3}", self.dtype)
+        return prod(self.shape) * (int(width[0]) if width else 8)
 
 
 @contextmanager
@@ -69,6 +77,8 @@ def read_header(path: Path) -> TensorFile:
             first, last = entry.data_offsets
             if first != end or last < first:
                 raise InputError(f"the bytes of {name} do not follow those before it. Download the file again")
+            if entry.bits != 8 * (last - first):
+                raise InputError(f"the bytes of {name} do not fit its dtype and shape. Download the file again")
             tensors.append(StoredTensor(name, entry.dtype, entry.shape, path, start + first, last - first))
             end = last
         if start + end != file_bytes:

@@ -8,7 +8,13 @@ class InputError(ValueError):
 def require_range(name: str, value: float, low: float, high: float) -> None:
     """Refuse a value outside `low` to `high`, inclusive. NaN is outside every range."""
     if not low <= value <= high:
-        raise InputError(f"{name} is {value}, but must be between {low:g} and {high:g}")
+        bounds = f"at least {_plain(low)}" if high == float("inf") else f"between {_plain(low)} and {_plain(high)}"
+        raise InputError(f"{name} is {_plain(value) if 1e6 <= value < 1e15 else value}, but must be {bounds}")
+
+
+def _plain(number: float) -> str:
+    """Such as 1,000,000 or 0.000001."""
+    return f"{number:,.12f}".rstrip("0").rstrip(".")
 
 
 def require_choice(name: str, value: object, choices: tuple[object, ...]) -> None:

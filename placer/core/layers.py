@@ -7,7 +7,9 @@ from .model import Model
 
 
 def mismatch(name: str, model: Model, problem: str) -> InputError:
-    return InputError(f"{name}: it does not match {model.name}: {problem}. Check --model")
+    return InputError(
+        f"{name}: it does not match {model.name}: {problem}. Check --model, and that all files are of one model"
+    )
 
 
 def find_rows(

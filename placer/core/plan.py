@@ -51,5 +51,5 @@ class Plan:
             if hardware and shards.node.max() >= hardware.num_nodes:
                 raise InputError(
                     f"layer {layer} of the plan uses node {shards.node.max()}, "
-                    f"but {hardware.topology} has nodes 0 to {hardware.num_nodes - 1}"
+                    f"but {hardware.topology} has nodes 0 to {hardware.num_nodes - 1}. Solve again for it"
                 )

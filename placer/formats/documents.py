@@ -22,11 +22,11 @@ class _Identity(msgspec.Struct):
     kind: Any = None
 
 
-def require_known(data: bytes, format: str, version: int, noun: str, command: str) -> None:
-    """Tell a document of another format or a newer `version` from a damaged one. `command` writes such a `noun`."""
+def require_known(data: bytes, format: str, version: int, noun: str, fix: str) -> None:
+    """Tell a document of another format or a newer `version` from a damaged one. `fix` is for the former."""
     found = decode_json(data, _Identity)
     if found.format != format:
-        raise InputError(f'it is not a {noun}: it lacks "format": "{format}". `placer {command}` writes one')
+        raise InputError(f'it is not a {noun}: it lacks "format": "{format}". {fix}')
     if found.version > version:
         raise InputError(
             f"it is a version {found.version} {noun}, and this placer reads version {version}. Upgrade placer"

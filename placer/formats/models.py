@@ -29,6 +29,8 @@ _UNSUPPORTED_LAYOUTS = {
 _DTYPE_BITS = {"float64": 64, "float32": 32, "float16": 16, "bfloat16": 16, "float8": 8, "auto": 16}
 _METHOD_BITS = {"fp4": 4, "int4": 4, "w4a": 4, "fp8": 8, "int8": 8, "w8a": 8}
 
+ModelLike = Model | str | Path
+
 
 def model_presets() -> list[str]:
     return list(presets("models"))
@@ -39,6 +41,16 @@ def read_model(preset_or_path: str | Path) -> Model:
     path = locate(preset_or_path, "models")
     if path.is_dir():
         path /= "config.json"
+    config = read_config(path)
+    with blame(path):
+        return _build(config, readable_name(_model_name(path)))
+
+
+def as_model(model: ModelLike | None) -> Model | None:
+    return read_model(model) if isinstance(model, str | Path) else model
+
+
+def read_config(path: Path) -> Config:
     with reading(path, MAX_SETTINGS_BYTES) as file:
         text = utf8_bytes(file).decode()
         try:
@@ -49,7 +61,7 @@ def read_model(preset_or_path: str | Path) -> Model:
             raise InputError(f"it is not valid JSON ({error}). Correct it, or copy it again") from error
         if not isinstance(config, dict):
             raise InputError("it is not a JSON object. Use the model's config.json")
-        return _build(config, readable_name(_model_name(path)))
+        return config
 
 
 def model_from_config(config: Config, name: str) -> Model:

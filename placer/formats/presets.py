@@ -8,6 +8,8 @@ from pathlib import Path
 
 from ..core.errors import InputError
 
+SAMPLES = {"sample": "granite", "sample-scores": "granite-scores"}
+
 
 def presets(folder: str, suffix: str = ".*") -> dict[str, Path]:
     """The files of one folder of the data package, by preset name."""
@@ -27,6 +29,12 @@ def locate(preset_or_path: str | Path, folder: str) -> Path:
             f"{suggestion(Path(name).name, known)}The presets are {', '.join(known)}"
         )
     return Path(preset_or_path)
+
+
+def sample_path(name: str | Path) -> Path | None:
+    """The bundled trace of that name, unless there is such a file."""
+    is_sample = str(name) in SAMPLES and not Path(name).is_file()
+    return presets("samples", ".npz")[SAMPLES[str(name)]] if is_sample else None
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

@@ -105,7 +105,7 @@ def read_summary(path: str | Path) -> Summary:
         path = Path(path, JSON_NAME)
     with reading(path, MAX_PLAN_BYTES) as file:
         data = utf8_bytes(file)
-        require_known(data, FORMAT, _VERSION, "summary", "batch")
+        require_known(data, FORMAT, _VERSION, "summary", "`placer batch` writes one")
         return decode_json(data, Summary)
 
 

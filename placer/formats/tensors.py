@@ -2,9 +2,8 @@
 
 import pickle
 import warnings
+from math import prod
 from typing import Any
-
-import numpy as np
 
 from ..core.arrays import Ints
 from ..core.errors import InputError
@@ -14,6 +13,7 @@ from .limits import MAX_PLAN_BYTES, MAX_TRACE_BYTES, require_expansion, require_
 from .opened import Opened
 
 _MAX_AXES = 64  # NumPy's.
+_NOT_PLAIN = "it is not a plain tensor. Save a dense tensor of whole numbers"
 
 
 def is_torch_file(source: Opened) -> bool:
@@ -54,11 +54,13 @@ def whole_tensor(value: Any) -> Ints:
         require_size(8 * size * (inner.numel() if isinstance(inner, torch.Tensor) else 1), MAX_PLAN_BYTES)
         return whole_numbers(number_array(value))
     if value.layout != torch.strided or value.is_meta or value.is_quantized or value.is_nested or value.is_complex():
-        raise InputError("it is not a plain tensor. Save a dense tensor of whole numbers")
-    # A view can repeat a few stored numbers without end.
-    require_expansion(value.numel(), value.untyped_storage().nbytes())
-    value = value.detach()
-    return whole_numbers(np.asarray((value.double() if value.is_floating_point() else value).numpy()))
+        raise InputError(_NOT_PLAIN)
+    # A view can repeat a few stored numbers without end, and an empty tensor's other axes can have any length.
+    require_expansion(8 * prod(max(length, 1) for length in value.shape), value.untyped_storage().nbytes())
+    try:
+        return whole_numbers((value.double() if value.is_floating_point() else value).numpy(force=True))
+    except (TypeError, NotImplementedError) as error:  # Packed types, such as bits8 and float4.
+        raise InputError(_NOT_PLAIN) from error
 
 
 def tensor_field(content: Any, key: str, axes: tuple[str, ...]) -> Ints:

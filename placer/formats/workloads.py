@@ -13,16 +13,15 @@ from ..core.trace import Trace
 from . import dumps, traces
 from .dumps import tensorrt_llm
 from .limits import MAX_TRACE_BYTES
+from .models import ModelLike, as_model
 from .opened import Opened, opened
 from .plans import read_plan
-from .presets import presets
+from .presets import SAMPLES, sample_path, suggestion
 from .runtimes import is_placement, read_runtime_plan
-
-_SAMPLES = {"sample": "granite", "sample-scores": "granite-scores"}
 
 
 def read_workload(
-    path: str | Path, model: Model | None = None, placement: ReplicaPlan | str | Path | None = None
+    path: str | Path, model: ModelLike | None = None, placement: ReplicaPlan | str | Path | None = None
 ) -> Trace | Loads:
     """Read a trace, loads, or the folder of one dump's files. The content decides the format, not the name.
 
@@ -30,16 +29,16 @@ def read_workload(
     helps to decode: `for_model` checks the result against it. `placement` is what TensorRT-LLM ran while it
     counted slots. Other formats count experts or carry their own placement, and ignore it.
     """
-    bundled = str(path) in _SAMPLES and not Path(path).is_file()
-    if not bundled and Path(path).is_dir():
-        return dumps.read_folder(Path(path), model, _replicas(placement, model))
-    with opened(
-        presets("samples", ".npz")[_SAMPLES[str(path)]] if bundled else path, MAX_TRACE_BYTES, str(path)
-    ) as source:
+    model, file = as_model(model), sample_path(path) or path
+    if not os.path.lexists(file) and not Path(file).suffix and (nearest := suggestion(str(file), SAMPLES)):
+        raise InputError(f"{path}: there is no such file. {nearest}That is a bundled trace")
+    if Path(file).is_dir():
+        return dumps.read_folder(Path(file), model, _replicas(placement, model), is_workload)
+    with opened(file, MAX_TRACE_BYTES, str(path)) as source:
         return _read_file(source, model)
 
 
-def read_trace(path: str | Path, model: Model | None = None) -> Trace:
+def read_trace(path: str | Path, model: ModelLike | None = None) -> Trace:
     """Read which experts each token chose. Like `read_workload`, but counts alone are refused."""
     workload = read_workload(path, model)
     if not isinstance(workload, Trace):
@@ -50,7 +49,7 @@ def read_trace(path: str | Path, model: Model | None = None) -> Trace:
     return workload
 
 
-def require_distinct(output: str | Path, inputs: Iterable[str | Path | None]) -> None:
+def require_distinct(output: str | Path, inputs: Iterable[str | Path | None]) -> None:  # MOVING
     """Refuse an output that would take the place of an input, or of a file that is read from an input folder."""
     target = Path(os.path.realpath(output))
     for source in filter(None, inputs):
@@ -61,6 +60,13 @@ def require_distinct(output: str | Path, inputs: Iterable[str | Path | None]) ->
 
 def _is_read(member: Path) -> bool:
     return member.name == "config.json" or dumps.is_part(member)
+
+
+def is_workload(path: Path) -> bool:
+    """Whether a file is a dump or a part of one, or can be read as a trace or loads."""
+    with suppress(InputError):
+        return dumps.is_part(path) or bool(read_workload(path))
+    return False
 
 
 def _read_file(source: Opened, model: Model | None) -> Trace | Loads:

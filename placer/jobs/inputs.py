@@ -12,12 +12,12 @@ from ..core.plan import Source
 from ..core.replicas import ReplicaOptions, ReplicaPlan
 from ..core.trace import Trace
 from ..formats.hardware import read_hardware
-from ..formats.models import read_model
+from ..formats.models import ModelLike as ModelLike
+from ..formats.models import as_model
 from ..formats.workloads import read_trace, read_workload
 
 Traces = Trace | str | Path | Sequence[Trace | str | Path]
 Inputs = Trace | Loads | str | Path | Sequence[Trace | Loads | str | Path]
-ModelLike = Model | str | Path
 HardwareLike = Hardware | str | Path
 
 
@@ -35,8 +35,11 @@ def load_workloads(
     given = [inputs] if isinstance(inputs, Trace | Loads | str | Path) else inputs
     if not given:
         raise InputError("at least one trace or file of loads is needed")
-    model = find_model(model, [])
-    return [each if isinstance(each, Trace | Loads) else read_workload(each, model, placement) for each in given]
+    model = as_model(model)
+    workloads = [each if isinstance(each, Trace | Loads) else read_workload(each, model, placement) for each in given]
+    if placement is not None and not any(each.runtime == "tensorrt-llm" for each in workloads):
+        raise InputError("--placement is for TensorRT-LLM's statistics, and no input is such a folder. Leave it out")
+    return workloads
 
 
 def source_of(workload: Trace | Loads) -> Source:
@@ -48,7 +51,7 @@ def source_of(workload: Trace | Loads) -> Source:
 def find_model(model: ModelLike | None, traces: Sequence[Trace | Loads]) -> Model | None:
     """The model given, or else the one that the traces were recorded from."""
     if model is not None:
-        return model if isinstance(model, Model) else read_model(model)
+        return as_model(model)
     named = {trace.model: trace.name for trace in traces if trace.model}
     if len(named) > 1:
         sources = " and ".join(f"{name} from {each.name}" for each, name in named.items())

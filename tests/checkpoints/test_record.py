@@ -92,7 +92,7 @@ def test_plain_recording_is_silent_and_names_the_model_without_its_path(mixtral,
 
     assert trace.model.name == "tiny-mixtral"
     assert trace.scores is None and trace.predicted_ids is None
-    assert progress == [(0, 28), (14, 28), (18, 28), (28, 28)]
+    assert progress == [("Recording", done, 28) for done in (0, 14, 18, 28)]
     assert capfd.readouterr() == ("", "")
 
 

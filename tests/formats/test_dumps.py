@@ -11,8 +11,8 @@ from safetensors.numpy import save_file
 
 from placer import InputError, read_trace, read_workload
 from placer.core.replicas import ReplicaPlan
+from placer.formats.outputs import require_output
 from placer.formats.runtimes import read_runtime_plan
-from placer.formats.workloads import require_distinct
 
 # Layer 0 is dense.
 TOTALS = [[0, 0, 0, 0], [5, 1, 0, 2], [2, 2, 3, 1]]
@@ -194,9 +194,9 @@ def test_a_dumps_file_is_never_taken_for_a_plan_or_written_over(tmp_path):
     with pytest.raises(InputError, match="PLAN comes before INPUT"):
         read_runtime_plan(tmp_path / "expert_counts_dp0.npz")
     with pytest.raises(InputError, match="also an input"):
-        require_distinct(tmp_path / "expert_counts_dp0.npz", [tmp_path])
+        require_output(tmp_path / "expert_counts_dp0.npz", [tmp_path])
     (tmp_path / "plan.json").write_text("{}")
-    require_distinct(tmp_path / "plan.json", [tmp_path])
+    require_output(tmp_path / "plan.json", [tmp_path])
 
 
 def statistics(folder, *ranks):

@@ -2,7 +2,7 @@ import pytest
 
 from placer.core.errors import InputError
 from placer.core.hardware import Hardware
-from placer.formats.hardware import hardware_presets, read_hardware
+from placer.formats.hardware import read_hardware
 
 
 @pytest.mark.parametrize(
@@ -16,7 +16,6 @@ from placer.formats.hardware import hardware_presets, read_hardware
     ],
 )
 def test_presets_are_the_papers_settings(name, topology, tflops, link_bandwidth):
-    assert name in hardware_presets()
     assert read_hardware(name) == Hardware(name=name, topology=topology, tflops=tflops, link_bandwidth=link_bandwidth)
 
 
@@ -34,7 +33,10 @@ def test_a_file_changes_only_the_fields_that_it_sets(tmp_path):
         ("[chip]\ntflops = 1", "no tables"),
         ("# Nothing yet", "sets nothing"),
         ("tile = 1\ntopology = mesh:4x8", "line 2"),
-        ('tflops = "5 TFLOPS"', "tflops: expected `float`"),
+        ('tflops = "5 TFLOPS"', "tflops is '5 TFLOPS'. Write a plain number"),
+        ("link_bandwidth = 50GB", "line 1.*no units"),
+        ("link_bandwidth = 5e10", "is 50,000,000,000, but must be between 0.000001 and 1,000,000"),
+        ("gpus_per_server = 8\ntflops = 1", "also needs memory_bandwidth, link_bandwidth, network_bandwidth"),
         ("tflops = true", "tflops: expected `float`"),
         ("tflops = nan", "tflops is nan"),
         ('topology = "ring:8"', "unknown topology"),

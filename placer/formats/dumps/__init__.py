@@ -1,6 +1,6 @@
-"""What servers record about their routing. To add a dump, write a module that fits `DumpFormat` and list it."""
+"""What servers record about their routing. `_FORMATS` lists those that are told by their content."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Protocol
@@ -42,7 +42,9 @@ def is_part(path: Path) -> bool:
     return False
 
 
-def read_folder(folder: Path, model: Model | None, placement: ReplicaPlan | None) -> Trace | Loads:
+def read_folder(
+    folder: Path, model: Model | None, placement: ReplicaPlan | None, is_workload: Callable[[Path], bool]
+) -> Trace | Loads:
     """Read the files of one dump. Other files, such as logs, are left alone."""
     with blame(folder):
         try:
@@ -63,6 +65,10 @@ def read_folder(folder: Path, model: Model | None, placement: ReplicaPlan | None
             examples = " and ".join(members[0].name for members in found.values())
             raise InputError(f"it mixes kinds of dump, such as {examples}. Keep each dump in a folder of its own")
         ((dump_format, members),) = found.items()
+        # Such a file is whole without its folder, so the folder is more likely named for all that it holds.
+        is_whole = len(members) == 1 and dump_format in (logical_count, routed_experts)
+        if is_whole and (other := next((path for path in paths if path not in members and is_workload(path)), None)):
+            raise InputError(f"it holds both {members[0].name} and {other.name}. Name its files, each as an INPUT")
         return dump_format.join(_parts(dump_format, members, model), readable_name(folder))
 
 

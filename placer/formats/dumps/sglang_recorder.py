@@ -1,5 +1,6 @@
 """The .pt files of SGLang's expert distribution recorder, and a bare tensor of counts."""
 
+import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -9,19 +10,21 @@ from typing import Any
 import numpy as np
 
 from ...core.arrays import Ints
-from ...core.errors import InputError
+from ...core.errors import InputError, require_range
 from ...core.limits import MAX_EXPERTS
 from ...core.loads import Loads
 from ...core.model import Model
 from ...core.trace import Trace
 from ..files import blame
 from ..filler import without_filler
+from ..limits import require_expansion
 from ..opened import Opened
 from ..tensors import is_torch_file, load_torch_file, tensor_field, whole_tensor
 from .logical_count import loads_of
 from .parts import fold_slots, only_part, require_all_ranks, several_dumps, wide_counts
 
 _MAP = "last_physical_to_logical_map"
+_MAX_RANK = 1_000_000
 _IDLE = 4  # The `forward_mode` of a rank that runs dummy tokens to keep step with the others.
 
 
@@ -57,7 +60,7 @@ def read_part(source: Opened, model: Model | None) -> Loads | _RankFile:
     if not isinstance(content.get("records"), list):
         found = ", ".join(map(str, list(content)[:5]))[:200] or "nothing"
         raise InputError(f"it has no logical_count or records, but {found}. Use a dump of SGLang's recorder")
-    return _rank_file(content, source.name)
+    return _rank_file(content, source.name, source.file.seek(0, os.SEEK_END))
 
 
 def _in_time_order(ring: Ints) -> Ints:
@@ -67,22 +70,26 @@ def _in_time_order(ring: Ints) -> Ints:
     return np.roll(ring, -starts[0], axis=0) if len(starts) == 1 and busy[0] and busy[-1] else ring
 
 
-def _rank_file(content: dict[Any, Any], name: str) -> _RankFile:
+def _rank_file(content: dict[Any, Any], name: str, file_bytes: int) -> _RankFile:
     slot_to_expert = tensor_field(content, _MAP, ("layers", "slots"))
     if not slot_to_expert.size or not 0 <= slot_to_expert.min() <= slot_to_expert.max() < MAX_EXPERTS:
         raise InputError(f"{_MAP} must hold expert ids from 0 to {MAX_EXPERTS - 1}. Record again")
-    rank, counts, choices = None, [], []
+    rank, counts, choices, values = None, [], [], 0
     for index, record in enumerate(content["records"]):
         with blame(f"records[{index}]"):
             step, rank = (int(tensor_field(record, key, ())) for key in ("forward_pass_id", "rank"))
+            require_range("its rank", rank, 0, _MAX_RANK)
             if "topk_ids_of_layer" not in record:
                 by_slot = tensor_field(record, "global_physical_count", ("layers", "slots"))
                 if by_slot.shape != slot_to_expert.shape:
                     raise InputError(f"it counts {by_slot.shape}, but {_MAP} is {slot_to_expert.shape}. Record again")
                 counts.append((step, wide_counts(by_slot)))
+                values += by_slot.size
             elif tensor_field(record, "forward_mode", ()) != _IDLE:
                 slots = tensor_field(record, "topk_ids_of_layer", ("layers", "tokens", "top_k"))
                 choices.append((step, _to_experts(slots, slot_to_expert)))
+                values += slots.size
+        require_expansion(values, file_bytes)  # A pickle can list one record many times over.
     return _RankFile(name, rank, slot_to_expert, counts, choices)
 
 

@@ -1,5 +1,6 @@
 """Our placement file: JSON with one expert or rank a line, read and written a layer at a time."""
 
+import re
 from collections.abc import Callable, Iterator
 from itertools import chain, pairwise
 from operator import attrgetter
@@ -19,9 +20,13 @@ from ...core.shards import Shards
 from ..documents import decode_json, json_line, require_known
 from ..files import blame, reading, utf8_bytes, writing
 from ..limits import MAX_PLAN_BYTES
+from ..opened import Opened
+from ..presets import sample_path
+from ..slots import NOT_A_PLACEMENT
 from .schema import VERSION, ReplicasLayer, ReplicasPreamble, Shard, ShardsLayer, ShardsPreamble
 
 _FORMAT: Final = "placer-placement"
+_FIX = "`placer solve` writes one, and PLAN comes before INPUT"
 
 
 class _ShardsDocument(ShardsPreamble, kw_only=True, tag="shards"):
@@ -37,10 +42,18 @@ _Entry = TypeVar("_Entry", ShardsLayer, ReplicasLayer)
 _Layer = TypeVar("_Layer")
 
 
+def is_plan(source: Opened) -> bool:
+    return source.has_json_key(_FORMAT)
+
+
 def read_file(path: str | Path, model: Model | None) -> Plan | ReplicaPlan:
+    if sample_path(path):
+        raise InputError(f"{path}: {NOT_A_PLACEMENT}")
     with reading(path, MAX_PLAN_BYTES) as file:
         data = utf8_bytes(file)
-        require_known(data, _FORMAT, VERSION, "placement", "solve")
+        if not re.match(rb"\s*\{", data):
+            raise InputError(f"it is not a placement, which is a JSON object in UTF-8. {_FIX}")
+        require_known(data, _FORMAT, VERSION, "placement", _FIX)
         document: _ShardsDocument | _ReplicasDocument = decode_json(data, _EITHER)
         if isinstance(document, _ReplicasDocument):
             return _to_replica_plan(document, model)

@@ -13,6 +13,7 @@ from ...core.replicas import ReplicaOptions, ReplicaPlan
 from .. import dumps
 from ..limits import MAX_PLAN_BYTES
 from ..opened import Opened, opened
+from ..plans.placement import is_plan
 from ..slots import NOT_A_PLACEMENT, Copies, Launch, SlotMap
 from ..tensors import is_torch_file
 
@@ -40,7 +41,7 @@ FORMATS: Mapping[str, RuntimeFormat] = import_members(__name__)
 
 def is_placement(source: Opened) -> bool:
     """Whether a file is a runtime's placement or ours. A .pt file has to be loaded to tell, and counts as neither."""
-    if source.has_json_key("placer-placement"):
+    if is_plan(source):
         return True
     return not is_torch_file(source) and any(each.matches(source) for each in FORMATS.values())
 

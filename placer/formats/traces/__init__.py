@@ -34,9 +34,3 @@ def find_format(source: Opened) -> TraceFormat | None:
     if isinstance(source, bytes):  # MOVING
         source = Opened(None, "", source, frozenset())
     return next((trace_format for trace_format in _FORMATS if trace_format.matches(source)), None)
-
-
-def read_trace(path, model=None):  # MOVING
-    from ..workloads import read_trace
-
-    return read_trace(path, model)

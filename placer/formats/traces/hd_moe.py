@@ -30,6 +30,8 @@ def matches(source: Opened) -> bool:
 def read(source: Opened, model: Model | None) -> Trace:
     data, name = utf8_bytes(source.file), source.name
     entries = decode_json(data, dict[str, Raw])
+    if "selected_experts" not in entries and {"model_type", "num_hidden_layers"} & entries.keys():
+        raise InputError("it is a model's configuration, not a trace or loads. Give it to --model")
     if "selected_experts" not in entries:
         layers, chosen = _read_layers(data, entries)
         return Trace(chosen, layers, name=name)

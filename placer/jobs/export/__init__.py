@@ -11,8 +11,8 @@ from ...core.plan import Plan
 from ...core.replicas import ReplicaPlan
 from ...core.trace import Trace
 from ...formats.files import blame
+from ...formats.outputs import require_output
 from ...formats.targets import HD_MOE, TARGETS
-from ...formats.workloads import require_distinct
 from ..inputs import Inputs, ModelLike, find_model, load_workloads
 from ..replicas.setting import load_replica_plan, numbered_for, read_any_plan
 from .outcome import Export, Request
@@ -43,14 +43,15 @@ def export(
     if to == HD_MOE and (ranks, servers) != (None, None):
         raise InputError("--ranks and --servers are for replicas, and hd-moe loads shards. Leave them out")
     given = [inputs] if isinstance(inputs, Trace | Loads | str | Path) else inputs
-    require_distinct(output, [each for each in (plan, model, placement, *given) if isinstance(each, str | Path)])
+    if to != HD_MOE:  # That writes a new folder, and replaces nothing.
+        require_output(output, (plan, model, placement, *given))
     request = Request(str(plan) if isinstance(plan, str | Path) else "the plan", to, Path(output), force)
     named = find_model(model, [])
     if isinstance(plan, str | Path):
         plan = read_any_plan(plan, named, ranks)
     if isinstance(plan, ReplicaPlan):
         plan = load_replica_plan(plan, ranks=ranks)
-    workloads = load_workloads(given, named or plan.model, placement) if given else []
+    workloads = load_workloads(given, named or plan.model, placement) if given or placement else []
     with blame(request.name):
         plan = _with_model(plan, named or plan.model or find_model(None, workloads))
     workers = Workers(jobs, on_progress)

@@ -12,7 +12,7 @@ from ...core.parallel import Workers
 from ...core.plan import Plan
 from ...core.replicas import DISPATCH_OF, ReplicaPlan, Score, default_layout
 from ...core.trace import Trace
-from ...formats.files import blame, require_writable, write_whole
+from ...formats.files import blame, write_whole
 from ...formats.runtimes import FORMATS
 from ...formats.slots import depth
 from ..replicas.evaluate import study_plan
@@ -35,7 +35,6 @@ def export_replicas(
     plan = plan if isinstance(plan, ReplicaPlan) else as_ranks(request, plan, file_format)
     if file_format.SUFFIXES and output.suffix not in file_format.SUFFIXES:
         raise InputError(f"{output}: {file_format.TITLE} loads it only if its name ends in {file_format.SUFFIXES[0]}")
-    require_writable(output)
     plan = _with_servers(request, plan, servers, workloads)
     require_copies(request, plan, file_format)
     with blame(request.name):
