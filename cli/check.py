@@ -44,8 +44,8 @@ def command(
       placer check new.json traffic.npz --baseline old.json --max-regression 1
       placer check plan.json dump.pt --resolve
     """
-    from placer.formats.files import require_writable, write_whole
-    from placer.formats.workloads import require_distinct
+    from placer.formats.files import write_whole
+    from placer.formats.outputs import require_output
     from placer.jobs.check.junit import to_junit
     from placer.jobs.check.markdown import to_markdown
 
@@ -59,8 +59,7 @@ def command(
         raise placer.InputError(f"--junit and --markdown both name {junit}. Give each its own file")
     sources = [plan_path, *inputs, *(given[name] for name in ("baseline", "model", "hardware", "placement"))]
     for output in filter(None, (junit, markdown)):
-        require_distinct(output, sources)
-        require_writable(output)
+        require_output(output, sources)
     plan, traces, setting = scored_plan.load(plan_path, inputs, given)
     named = options.those_set(given, "baseline", "resolve", "max_regression", "ranks", "jobs")
     with progress_bar() as show:

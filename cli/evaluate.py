@@ -1,18 +1,13 @@
 """`placer evaluate`: score a placement."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import click
 
 import placer
 
 from . import options
-
-if TYPE_CHECKING:
-    from placer.jobs.policies.results import PolicyEvaluation
-
-_POLICIES = ("prebroadcast", "migrate", "gating")
 
 
 def parse_prebroadcast(text: str) -> Literal["auto"] | int:
@@ -24,7 +19,7 @@ def parse_prebroadcast(text: str) -> Literal["auto"] | int:
 
 
 @click.command("evaluate")
-@click.argument("plan_path", metavar="PLAN", type=click.Path(path_type=Path))
+@click.argument("plan_path", metavar="PLAN", type=options.PATH)
 @options.inputs
 @options.setting
 @click.option(
@@ -57,6 +52,10 @@ def command(
     """
     from msgspec.structs import asdict
 
+    from placer.core.parallel import Workers
+    from placer.jobs.end_to_end import require_timeable
+    from placer.jobs.evaluate import score_plan, study_plan
+    from placer.jobs.policies.evaluate import score_policies
     from placer.online.gating import gating_of
 
     from . import replica_table, scored_plan, shard_table
@@ -65,30 +64,28 @@ def command(
     from .policy_table import print_policies
 
     plan, traces, setting = scored_plan.load(plan_path, inputs, given)
-    replicas = isinstance(plan, placer.ReplicaPlan)
-    asked, with_policies, tuned = [name for name in _POLICIES if given[name] is not None], None, False
+    if context is not None:
+        require_timeable(context, setting[0], setting[1], setting[2].phase)
+    with_policies, tuned = None, False
     with progress_bar() as show:
         if isinstance(plan, placer.ReplicaPlan):
             evaluation: Any = placer.evaluate_replicas(
                 plan, traces, *setting, ranks=given["ranks"], jobs=jobs, on_progress=show
             )
         else:
-            if asked:
+            workers, (plan, study) = Workers(jobs, show), study_plan(plan, traces, *setting)
+            if asked := options.those_set(given, "prebroadcast", "migrate", "gating"):
                 tuned = bool(plan.policies and plan.policies.gating)
-                gating = gating_of(plan.policies) if given["gating"] else None
-                policies = placer.Policies(
-                    gating=gating, prebroadcast=given["prebroadcast"], migrate="migrate" in asked
-                )
-                with_policies = placer.evaluate_policies(
-                    plan, traces, policies, *setting, context=context, jobs=jobs, on_progress=show
-                )
-            evaluation = placer.evaluate(plan, traces, *setting, jobs=jobs, on_progress=show)
-    whole = None if context is None else placer.end_to_end(evaluation, context, _times_us(evaluation, with_policies))
+                policies = placer.Policies(**asked | {"gating": gating_of(plan.policies) if given["gating"] else None})
+                with_policies = score_policies(plan, study, policies, context, workers)
+            evaluation = score_plan(plan, study, workers)
+    others = with_policies.times_us(evaluation.plan.total_us) if with_policies else None
+    whole = None if context is None else placer.end_to_end(evaluation, context, others)
     if as_json:
         print_json(asdict(evaluation) | {"policies": with_policies, "end_to_end": whole})
         return
     out = console()
-    (replica_table if replicas else shard_table).print_evaluation(out, evaluation)
+    (replica_table if isinstance(plan, placer.ReplicaPlan) else shard_table).print_evaluation(out, evaluation)
     if any(each.basis == "unseen" for each in evaluation.workloads):
         out.print("The baselines were fitted to the tokens that score them, which favours them.")
         if not plan.inputs:
@@ -97,11 +94,3 @@ def command(
         print_policies(out, with_policies, evaluation.plan, tuned)
     if whole:
         print_end_to_end(out, whole)
-
-
-def _times_us(evaluation: Any, with_policies: "PolicyEvaluation | None") -> dict[str, float]:
-    """Each policy's time for a layer by label, scaled to the batches of the plan's own, as a replay has others."""
-    from .policy_table import label
-
-    rows = with_policies.rows[1:] if with_policies else []
-    return {label(row): evaluation.plan.total_us / row.speedup for row in rows}

@@ -8,7 +8,6 @@ import click
 import placer
 
 from . import options, record
-from .tune import shards_setting
 
 _RUNNING = ("max_tokens", "float32", "cpu")
 
@@ -20,7 +19,6 @@ _RUNNING = ("max_tokens", "float32", "cpu")
 @click.option("--sequence-length", default=256, show_default=True, metavar="N", help="Cut documents after N tokens.")
 @click.option("--compute", type=float, help="The compute penalty, instead of the plan's.")
 @click.option("--traffic", type=float, help="The traffic penalty, instead of the plan's.")
-@shards_setting()
 def command(plan_path: Path, checkpoint: str, text: Path, as_json: bool, **given: Any) -> None:
     """Measure what gating does to a real model's predictions.
 
@@ -52,3 +50,6 @@ def command(plan_path: Path, checkpoint: str, text: Path, as_json: bool, **given
         print_json(effects)
     else:
         print_effects(console(), effects, None if penalties else bool(plan.policies and plan.policies.gating))
+
+
+command.params += options.shards_setting()

@@ -1,6 +1,5 @@
 """`placer tune`: choose the settings of the run-time policies."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,20 +10,6 @@ from placer.core.choices import GatingRule
 
 from . import options
 from .evaluate import parse_prebroadcast
-
-_SHARDS_SETTING = ("hardware", "topology", "tflops", "link_bandwidth", "accounting", "batch", "phase", "layers", "seed")
-
-
-def shards_setting(*others: str) -> Callable[[options.Command], options.Command]:
-    """The shared options that bear on gating, and the `others` named."""
-    shared = click.command()(options.setting(lambda: None)).params
-    wanted = [each for each in shared if each.name in (*_SHARDS_SETTING, *others, "as_json")]
-
-    def decorate(command: Any) -> Any:
-        command.__click_params__ = [*getattr(command, "__click_params__", ()), *reversed(wanted)]
-        return command
-
-    return decorate
 
 
 @click.command("tune")
@@ -39,7 +24,6 @@ def shards_setting(*others: str) -> Callable[[options.Command], options.Command]
 @click.option("--rule", type=options.choice(GatingRule), help="Ours, or the HDA-MoE paper's.  [default: placer]")
 @click.option("--prebroadcast", type=parse_prebroadcast, metavar="auto|N", help="Also store this setting.")
 @click.option("--migrate/--no-migrate", default=None, help="Also store this setting.")
-@shards_setting("model", "weights", "jobs")
 def command(plan_path: Path, inputs: tuple[Path, ...], output: Path | None, as_json: bool, **given: Any) -> None:
     """Choose gating's settings, and show what speed costs in fidelity.
 
@@ -54,8 +38,7 @@ def command(plan_path: Path, inputs: tuple[Path, ...], output: Path | None, as_j
 
     from msgspec.structs import asdict
 
-    from placer.formats.files import require_writable
-    from placer.formats.workloads import require_distinct
+    from placer.formats.outputs import require_output
     from placer.jobs.inputs import find_model, load_workloads
     from placer.jobs.tune import load_shards_plan
 
@@ -65,8 +48,7 @@ def command(plan_path: Path, inputs: tuple[Path, ...], output: Path | None, as_j
     stored = options.those_set(given, "prebroadcast", "migrate")
     search = options.those_set(given, "min_mass", "protect", "skip_first", "rule")
     if output:
-        require_distinct(output, [plan_path, *inputs, given["model"], given["hardware"]])
-        require_writable(output)
+        require_output(output, [plan_path, *inputs, given["model"], given["hardware"]], "plan")
     elif stored:
         raise placer.InputError(f"--{next(iter(stored))} is only stored in the plan. Give -o too")
     traces = load_workloads(inputs, given["model"])
@@ -85,3 +67,6 @@ def command(plan_path: Path, inputs: tuple[Path, ...], output: Path | None, as_j
     out = console()
     print_tradeoff(out, tuning.tradeoff)
     out.print(f"Wrote {output}" if output else "Nothing was written. Add -o to save the plan.", soft_wrap=True)
+
+
+command.params += options.shards_setting("model", "weights", "jobs")

@@ -4,6 +4,7 @@ from typing import Literal, get_args
 
 from msgspec import Struct
 
+from .arguments import conform_fields
 from .choices import GatingRule
 from .errors import InputError, require_choice, require_range
 from .limits import MAX_EXPERTS, MAX_TOP_K
@@ -28,6 +29,7 @@ class Gating(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     skip_first: int = 4
 
     def __post_init__(self) -> None:
+        conform_fields(self)
         require_choice("the gating rule", self.rule, get_args(GatingRule))
         require_range("the compute penalty", self.compute, 0, MAX_PENALTY)
         require_range("the traffic penalty", self.traffic, 0, MAX_PENALTY)
@@ -47,6 +49,7 @@ class Policies(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     migrate: bool = False
 
     def __post_init__(self) -> None:
+        conform_fields(self)
         if isinstance(self.prebroadcast, int):
             require_range("--prebroadcast", self.prebroadcast, 1, MAX_EXPERTS)
         elif self.prebroadcast not in (None, "auto"):

@@ -28,11 +28,12 @@ from .study import Study, Tokens
 from .tune_search import Point, best_within, search, trade_off
 
 _TUNING_WORK = 49_152  # Tokens times layers that each try gates.
-_FEWEST_BATCHES, _MOST_BATCHES, _FEWEST_LAYERS = 4, 1024, 12
+_MOST_TOKENS, _MOST_BATCHES = 8192, 1024
+_FEWEST_BATCHES, _FEWEST_LAYERS = 4, 12
 
 
 class Tradeoff(Struct, frozen=True):
-    """`tried` was measured on the tuning tokens, and everything else on the test tokens of `workloads`.
+    """`tried` was measured on tuning tokens, and everything else on all layers and the test tokens of `workloads`.
 
     `chosen` is one of `points`, or None if nothing gained within `min_mass`.
     """
@@ -77,16 +78,15 @@ def tune(
     require_range("--min-mass", min_mass, 0.5, 0.9999)
     ungated = Gating(rule=rule, compute=0, traffic=0, protect=protect, skip_first=skip_first)
     workers = Workers(jobs, on_progress)
-    workloads = load_workloads(traces, model or getattr(plan, "model", None))
-    plan = load_shards_plan(plan, find_model(model or getattr(plan, "model", None), workloads))
-    _, whole = study_plan(plan, workloads, model, hardware, options)
-    loaded, layers, options = whole.test.traces, whole.problem.layers, whole.options
-    require_scores(loaded)
-    require_gateable(whole.model, options, ungated)
-    (plan.policies or Policies()).require_possible(whole.model)
+    named = model or getattr(plan, "model", None)
+    workloads = load_workloads(traces, named)
+    plan = load_shards_plan(plan, find_model(named, workloads))
     # Every trace is split, whether or not it shaped the placement, since it is about to shape the settings.
-    study = Study(loaded, [True] * len(loaded), layers, whole.model, whole.hardware, options)
-    fit, test = study.workloads("fit"), study.workloads("test")
+    _, study = study_plan(plan, workloads, model, hardware, options, also_fitted=[each.digest() for each in workloads])
+    options, layers, fit = study.options, study.problem.layers, study.workloads("fit")
+    require_scores(study.test.traces)
+    require_gateable(study.model, options, ungated)
+    (policies := plan.policies or Policies()).require_possible(study.model)
     count, most_layers = size_of_a_try(len(layers), options.batch, study.prices.num_nodes)
     rng = np.random.default_rng([options.seed, 5])
     draw = Draw.of(fit, max(count, 2 * len(fit)), options.batch, study.prices.num_nodes, rng, options.phase)
@@ -99,25 +99,18 @@ def tune(
         for done, row in enumerate(rows):
             workers.report("Testing", done, len(rows))
             points.append(on_test.measure(row.gating))
-    tokens = [
-        Tokens(
-            each.trace.name, each.trace.num_tokens, len(each.tokens),
-            "held-out" if len(each.tokens) < each.trace.num_tokens else "in-sample", generated=False,
-        )
-        for each in test
-    ]  # fmt: skip
     tradeoff = Tradeoff(
-        study.model, study.hardware, options, min_mass, tokens, len(study.test.tokens), on_test.mean_ungated_us,
+        study.model, study.hardware, options, min_mass, study.tokens, len(study.test.tokens), on_test.mean_ungated_us,
         points[rows.index(best)] if best else None, points, tried,
     )  # fmt: skip
-    policies = msgspec.structs.replace(plan.policies or Policies(), gating=best.gating if best else None)
+    policies = msgspec.structs.replace(policies, gating=best.gating if best else None)
     return Tuning(replace(plan, policies=policies), tradeoff)
 
 
 def size_of_a_try(num_layers: int, batch: int, num_nodes: int) -> tuple[int, int]:
     """Its batches, and the most layers that it takes. Tokens on large networks are dear to gate and to simulate."""
     work = _TUNING_WORK // max(1, num_nodes // 128)
-    count = min(max(work // num_layers // batch, _FEWEST_BATCHES), _MOST_BATCHES)
+    count = min(max(min(work // num_layers, _MOST_TOKENS) // batch, _FEWEST_BATCHES), _MOST_BATCHES)
     return count, max(2 * work // (count * batch), _FEWEST_LAYERS)
 
 

@@ -16,7 +16,7 @@ _OUR_RANGE = ((0.003, 0.003), (30.0, 30.0))
 _PAPER_RANGE = ((1e-3, 1e-5), (10.0, 0.1))
 _LEVELS = 61
 _LADDER = 7
-_TRIES = 24
+_TRIES = 20
 _SAME_TIME = 1.001
 _ROW_SPACING = 1.6
 

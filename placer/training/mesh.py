@@ -5,6 +5,7 @@ import re
 import numpy as np
 from msgspec import Struct
 
+from ..core.arguments import conform_fields
 from ..core.arrays import Ints
 from ..core.errors import InputError, require_range
 
@@ -22,6 +23,7 @@ class Mesh(Struct, frozen=True):
     ep: int = 1
 
     def __post_init__(self) -> None:
+        conform_fields(self)
         for axis in self.__struct_fields__:
             require_range(f"the mesh's {axis}", getattr(self, axis), 1, MAX_RANKS)
 

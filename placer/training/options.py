@@ -4,6 +4,7 @@ from typing import get_args
 
 from msgspec import Struct
 
+from ..core.arguments import conform_fields
 from ..core.choices import Effort
 from ..core.errors import require_choice, require_range
 from .choices import Framework, Precision, Recompute
@@ -31,6 +32,7 @@ class MeshOptions(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
     skip_steps: int | None = None
 
     def __post_init__(self) -> None:
+        conform_fields(self)
         require_choice("--for", self.framework or "transformers", get_args(Framework))
         require_choice("--recompute", self.recompute or "none", get_args(Recompute))
         require_choice("--precision", self.precision, get_args(Precision))

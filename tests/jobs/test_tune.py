@@ -139,6 +139,7 @@ def test_what_cannot_be_gated_is_refused(plan, trace, tmp_path):
     ("layers", "batch", "nodes", "expected"),
     [
         (24, 128, 32, (16, 24)),  # 49,152 tokens in all.
+        (2, 128, 32, (64, 2)),  # At most 8,192 in a layer.
         (94, 128, 32, (4, 94)),
         (58, 1024, 32, (4, 24)),  # Four batches would take 237,568, so layers go until it is twice 49,152.
         (58, 128, 1024, (4, 24)),  # Eight times the nodes have an eighth of the tokens.

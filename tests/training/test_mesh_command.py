@@ -157,7 +157,7 @@ def test_an_existing_folder_is_left_alone(placer_command):
     [
         ("--ranks 8", "give --model"),
         ("--model olmoe-1b-7b --ranks 0", "--ranks is 0"),
-        ("--model olmoe-1b-7b --ranks 1000000", "--ranks is 1000000"),
+        ("--model olmoe-1b-7b --ranks 1000000", "--ranks is 1,000,000"),
         ("--model olmoe-1b-7b --ranks 64 --servers 4", "--servers 8"),
         ("--model olmoe-1b-7b --ranks 20", "--servers 4"),
         ("--model olmoe-1b-7b --ranks 8 --hardware paper-5-50", "it is an accelerator"),

@@ -16,6 +16,7 @@ from ...core.plan import Plan
 from ...core.replicas import ReplicaOptions, ReplicaPlan
 from ...core.trace import Trace
 from ...formats.files import blame
+from ...solve.baselines import tensor_parallel
 from .. import evaluate
 from ..evidence import replicas, shards
 from ..evidence.probe import Probe
@@ -56,8 +57,8 @@ def shard_trial(
     plan: Plan, other: Plan | None, against: Against, workloads: Sequence[Trace | Loads],
     model: Model | None, hardware: HardwareLike | None, options: Options | None, workers: Workers,
 ) -> Trial:  # fmt: skip
-    seen, fitted = _with_all_seen(plan, other, against, workloads)
-    read, study = evaluate.study_plan(seen, workloads, model, hardware, options and _weighted(options, plan, seen))
+    rivals_inputs = _rivals_inputs(other, against, workloads)
+    read, study = evaluate.study_plan(plan, workloads, model, hardware, options, also_fitted=rivals_inputs)
     layers, prices = study.problem.layers, study.prices
     if other:
         with blame("--baseline"):
@@ -79,11 +80,11 @@ def shard_trial(
             assert plan.evidence is not None
             leaders = dict(zip(plan.evidence.layers, plan.evidence.leaders, strict=False))
             rival = shards.reference(prices, layers, leaders)
-        return shards.shard_probes(study, workloads, fitted, (read.layers, rival), workers)
+        return shards.shard_probes(study, (read.layers, rival), workers)
 
     return Trial(
         objective="us", layers=layers, names={layer: layer for layer in plan.layers},
-        num_experts=prices.num_experts, reference_label=f"TP, degree {min(prices.num_nodes, prices.num_tiles)}",
+        num_experts=prices.num_experts, reference_label=tensor_parallel.label(prices),
         same_batches=study.options.seed == plan.options.seed,
         changed=_changes(plan.options, study.options) + _changes(load_hardware(plan.hardware), study.hardware)
         + _model_changes(plan.model, study.model, workloads),
@@ -136,6 +137,13 @@ def replica_trial(
         problems=[f"Layer {layer} splits a routing group over servers, despite --keep-groups." for layer in broken[:1]],
         probes=probes,
     )  # fmt: skip
+
+
+def _rivals_inputs(other: Plan | ReplicaPlan | None, against: Against, workloads: Sequence[Trace | Loads]) -> list[str]:
+    """The digests of what shapes the rival. Only tokens that are held out from both sides may be scored."""
+    if against == "resolve":
+        return [each.digest() for each in workloads]
+    return [source.sha256 for source in other.inputs] if other else []
 
 
 def _digests(plan: Plan | ReplicaPlan | None) -> set[str]:

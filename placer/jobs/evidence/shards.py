@@ -16,6 +16,7 @@ from ...cost.batches import Draw, Workload
 from ...cost.prices import Prices
 from ...cost.timing import Timer
 from ...cost.version import COST_MODEL
+from ...solve.baselines.tensor_parallel import rotated_tiles
 from ..study import Evaluation, Placement, Study
 from .pools import Pool, cut_tokens, token_counts
 from .probe import Probe, Reading
@@ -27,10 +28,7 @@ _SIMULATED_SHARE = 8
 
 def reference(prices: Prices, layers: Sequence[int], leaders: Mapping[int, Sequence[int]]) -> dict[int, Shards]:
     """Tensor parallelism, with each expert's tiles going round the nodes. No trace shapes it, and none upsets it."""
-    tiles = np.zeros((prices.num_experts, prices.num_nodes), np.int64) + prices.num_tiles // prices.num_nodes
-    spare = prices.num_tiles % prices.num_nodes
-    turn = np.arange(prices.num_experts * spare)
-    tiles[turn // max(spare, 1), turn % prices.num_nodes] += 1
+    tiles = rotated_tiles(prices)
     unled = prices.cut(tiles, tiles.argmax(axis=1))
     return {layer: prices.cut(tiles, np.array(leaders[layer])) if leaders else unled for layer in layers}
 
@@ -79,14 +77,11 @@ class ShardProbe(Probe):
         return np.stack(self.workers.map(time_layer, self.study.problem.layers), axis=1)
 
 
-def shard_probes(
-    study: Study, inputs: Sequence[Trace | Loads], fitted: Sequence[bool], placements: tuple[Placement, Placement],
-    workers: Workers,
-) -> list[Probe]:  # fmt: skip
+def shard_probes(study: Study, placements: tuple[Placement, Placement], workers: Workers) -> list[Probe]:
     """Validation tokens count as held out too: they only pick among a few finished placements."""
     probes: list[Probe] = []
-    parts = zip(inputs, fitted, *map(study.workloads, ("fit", "validation", "test")), strict=True)
-    for source, seen, fit, validation, test in parts:
+    parts = zip(study.sources, study.tokens, *map(study.workloads, ("fit", "validation", "test")), strict=True)
+    for source, tokens, fit, validation, test in parts:
         split = len(fit.tokens) < fit.trace.num_tokens
         unit: Unit = "steps" if fit.recorded else "totals" if isinstance(source, Loads) else "tokens"
         counted = None
@@ -94,8 +89,7 @@ def shard_probes(
             counted = source.for_model(study.model, study.problem.layers).counts.sum(axis=(0, 2), dtype=float)
         probes.append(
             ShardProbe(
-                name=source.name, weight=fit.weight, unit=unit,
-                basis="unseen" if not seen else "held-out" if split and unit != "totals" else "in-sample",
+                name=source.name, weight=fit.weight, unit=unit, basis=tokens.basis,
                 fitted=fit.tokens, scored=np.concatenate([validation.tokens, test.tokens]) if split else test.tokens,
                 seed=study.options.seed, batch_choices=study.options.batch * study.model.top_k, counted_choices=counted,
                 study=study, workload=fit, placements=placements, workers=workers,
@@ -112,7 +106,7 @@ def shard_evidence(
     layers, led = study.problem.layers, study.prices.meeting == "leader"
     leaders = {layer: tuple(tp[layer].leaders.tolist()) for layer in layers if led}
     placements = (placement, reference(study.prices, layers, leaders))
-    probes = shard_probes(study, inputs, [True] * len(inputs), placements, workers)
+    probes = shard_probes(study, placements, workers)
     stages = [*evaluation.stages, evaluation.plan] if evaluation.stages else []
     return Evidence(
         cost_model=COST_MODEL, reference="tp", objective="us",

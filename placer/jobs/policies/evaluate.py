@@ -23,7 +23,7 @@ from ...online.prediction import Forecast, Predictor
 from ...online.replay import Timed, replay
 from ...online.transfers import Transfers
 from ..evaluate import study_plan
-from ..inputs import HardwareLike, Inputs, ModelLike, load_workloads
+from ..inputs import HardwareLike, Inputs, ModelLike
 from ..study import Study
 from .memory import FreeMemory
 from .results import PolicyEvaluation
@@ -48,9 +48,14 @@ def evaluate_policies(
     With a `context`, the tokens in each sequence, a broadcast also hides behind attention and shared experts.
     The other arguments, and the tokens that are scored, are `evaluate`'s.
     """
-    workers, loaded = Workers(jobs, on_progress), load_workloads(traces, model or getattr(plan, "model", None))
-    plan, study = study_plan(plan, loaded, model, hardware, options)
-    tokens = _check(policies, loaded, study)
+    workers = Workers(jobs, on_progress)
+    return score_policies(*study_plan(plan, traces, model, hardware, options), policies, context, workers)
+
+
+def score_policies(
+    plan: Plan, study: Study, policies: Policies, context: int | None, workers: Workers
+) -> PolicyEvaluation:
+    tokens = _check(policies, study)
     layers, num_nodes = study.problem.layers, study.prices.num_nodes
     replayed, timed = _replay(study) if policies.migrate else (study.test, None)
     draw = timed.draw if timed else replayed
@@ -87,7 +92,7 @@ def _variants(policies: Policies) -> dict[str, Policies]:
     return {"static": Policies()} | alone | ({"all": policies} if len(alone) > 1 else {})
 
 
-def _check(policies: Policies, loaded: Sequence[Trace | Loads], study: Study) -> list[Trace]:
+def _check(policies: Policies, study: Study) -> list[Trace]:
     if policies == Policies():
         raise InputError("no policy is on. Ask for pre-broadcast, migration or gating")
     if policies.gating:
@@ -96,12 +101,12 @@ def _check(policies: Policies, loaded: Sequence[Trace | Loads], study: Study) ->
     if study.options.capacity_factor is not None:
         raise InputError("run-time policies serve every token, so they cannot be combined with --capacity-factor")
     policies.require_possible(study.model)
-    for each in loaded:
+    for each in study.sources:
         if isinstance(each, Loads):
             raise InputError(
                 f"{each.name}: run-time policies follow single tokens, but it has only loads. Give a trace"
             )
-    return [each for each in loaded if isinstance(each, Trace)]
+    return [each for each in study.sources if isinstance(each, Trace)]
 
 
 def _replay(study: Study) -> tuple[Draw, Timed]:

@@ -7,6 +7,14 @@ from msgspec import Struct
 from ...core.policies import Policies
 from ...online.gating_fidelity import Fidelity
 
+_LABELS = {
+    "static": "Plan",
+    "prebroadcast": "Pre-broadcast",
+    "migrate": "Migration",
+    "gating": "Gating",
+    "all": "Together",
+}
+
 
 class PolicyRow(Struct, frozen=True):
     """The modelled time of an MoE layer under some policies, in microseconds, averaged over layers and batches.
@@ -26,6 +34,10 @@ class PolicyRow(Struct, frozen=True):
     speedup_error: float
     total_us_by_layer: dict[int, float]
     fidelity: Fidelity | None
+
+    @property
+    def label(self) -> str:
+        return _LABELS[self.name] + (" (lossy)" if self.fidelity else "")
 
 
 class Accuracy(Struct, frozen=True):
@@ -71,3 +83,7 @@ class PolicyEvaluation(Struct, frozen=True):
     rows: list[PolicyRow]
     broadcasts: Broadcasts | None
     migrations: Migrations | None
+
+    def times_us(self, plan_us: float) -> dict[str, float]:
+        """Each policy's time by label where the plan takes `plan_us`: a replay has other batches than `evaluate`."""
+        return {row.label: plan_us / row.speedup for row in self.rows[1:]}

@@ -1,3 +1,0 @@
-"""Moved to jobs/evidence."""
-
-from ..evidence.shards import reference as reference
