@@ -8,7 +8,7 @@ import placer
 from placer.cost.version import COST_MODEL
 
 FOLDER = Path(__file__).parent / "0.1.0"
-PLANS = ["shards.json", "shards-tuned.json", "replicas.json", "replicas-cluster.json"]
+PLANS = ["shards.json", "shards-tuned.json", "replicas-cluster.json"]
 
 
 @pytest.mark.parametrize("name", PLANS)

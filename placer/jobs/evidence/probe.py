@@ -15,8 +15,8 @@ from ...core.choices import Basis
 from ...core.evidence import Unit
 from .pools import PIECES, Pool, variance_of_mean
 
-# Totals do not show how alike a sequence's tokens are. In the real traces of docs/check.md, shares vary as if every
-# 1 to 12 tokens chose as one.
+# Totals do not show how alike a sequence's tokens are. In the real traces of docs/check-method.md, shares vary as if
+# every 1 to 12 tokens chose as one.
 _ALIKE_TOKENS = 4
 _TINY = 1e-12
 
