@@ -1,11 +1,17 @@
 """The table that `--context` adds."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from rich.console import Console
 
 from placer.core.wording import counted
-from placer.jobs.end_to_end import EndToEnd
 
 from .output import new_table
+
+if TYPE_CHECKING:
+    from placer.jobs.end_to_end import EndToEnd
 
 
 def print_end_to_end(out: Console, result: EndToEnd) -> None:

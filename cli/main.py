@@ -1,5 +1,8 @@
 """The command group, and what happens when a command fails."""
 
+import atexit
+import gc
+import os
 from typing import Any
 
 import click
@@ -54,5 +57,7 @@ for each in _COMMANDS:
 
 def run() -> None:
     """The installed `placer` program."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Jobs use one each, and the others would only spin.
     with abandoning_workers():
+        atexit.register(gc.freeze)  # Spares the last collections, over all of numba's objects.
         main()

@@ -174,7 +174,7 @@ def replica_model_from(
 def cluster_from(given: dict[str, Any], default: "Cluster | None" = None) -> "Cluster | None":
     base = placer.read_cluster(given["hardware"]) if given["hardware"] else default
     if base is None:
-        if given["tflops"] is not None or given["link_bandwidth"] is not None:
+        if those_set(given, "tflops", "link_bandwidth"):
             raise placer.InputError("--tflops and --link-bandwidth change a cluster. Give --hardware h100-cluster too")
         return None
     cluster: Cluster = _with_speeds(base, given)

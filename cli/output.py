@@ -2,7 +2,8 @@
 
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from io import TextIOWrapper
 from typing import Any
@@ -48,6 +49,13 @@ def new_table(first: str, *others: str) -> Table:
 
 def gain_text(share: float, error: float | None) -> str:
     return f"{share:z.1%}" + ("" if error is None else f" +-{rounded_up(100 * error, 1)}")
+
+
+def baselines_chosen(chosen: Collection[str], labels: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    """The label of each baseline among the layers' `chosen` candidates, and in how many it was."""
+    for name, count in Counter(chosen).most_common():
+        if name in labels:
+            yield labels[name], "every layer" if count == len(chosen) else counted(count, "layer")
 
 
 @contextmanager

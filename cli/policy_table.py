@@ -1,32 +1,30 @@
 """The table that `evaluate` adds for run-time policies."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from rich.console import Console
 
 from placer.core.wording import counted, rounded_up
-from placer.jobs.policies.results import Broadcasts, Migrations, PolicyEvaluation, PolicyRow
-from placer.jobs.study import Row
 
 from .output import new_table
 from .shard_table import microseconds
 from .tune_table import print_fidelity
 
-_LABELS = {
-    "static": "Plan",
-    "prebroadcast": "Pre-broadcast",
-    "migrate": "Migration",
-    "gating": "Gating",
-    "all": "Together",
-}
+if TYPE_CHECKING:
+    from placer.jobs.policies.results import Broadcasts, Migrations, PolicyEvaluation
+    from placer.jobs.study import Row
+
 _PREDICTORS = {"recorded": "its predicted_ids", "fitted": "a fit to other tokens"}
-
-
-def label(row: PolicyRow) -> str:
-    return _LABELS[row.name] + (" (lossy)" if row.fidelity else "")
 
 
 def print_policies(out: Console, result: PolicyEvaluation, plan: Row, tuned: bool) -> None:
     """`plan` sets the decimals. `tuned` tells whether the gating settings are the plan's."""
-    order = f"{counted(result.num_batches, 'step')} in trace order" if result.migrations else "the same batches"
+    order = "the same batches"
+    if replay := result.migrations:
+        some = f"{result.num_batches:,} of " if replay.steps > result.num_batches else ""
+        order = f"{some}{counted(replay.steps, 'step')} in trace order"
     out.print(f"\nRun-time policies, on {order}:\n")
     table = new_table("Modelled us per layer", "Compute", "Traffic", "Weights", "Total", "Speed-up")
     for row in result.rows:
@@ -34,7 +32,7 @@ def print_policies(out: Console, result: PolicyEvaluation, plan: Row, tuned: boo
         speedup = f"{row.speedup:.3f}x +-{rounded_up(row.speedup_error, 3)}"
         static = row.name == "static"
         table.add_row(
-            label(row), *(microseconds(each, plan) for each in times), "" if static else speedup,
+            row.label, *(microseconds(each, plan) for each in times), "" if static else speedup,
             style="bold" if static else None,
         )  # fmt: skip
     floor = microseconds(min(row.floor_us for row in result.rows), plan)

@@ -1,24 +1,25 @@
 """The table that `solve` and `evaluate` end with, for replicas."""
 
-from collections import Counter
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from rich.console import Console
 
 from placer.core.wording import counted
-from placer.jobs.replicas.results import Change, Evidence, Gain, ReplicaEvaluation, ReplicaRow
 
 from .capacity_table import print_capacity
-from .output import gain_text, new_table
+from .output import baselines_chosen, gain_text, new_table
 
 if TYPE_CHECKING:
+    from placer.jobs.replicas.results import Change, Evidence, Gain, ReplicaEvaluation, ReplicaRow
     from placer.jobs.replicas.solve import ReplicaSolution
 
-Column = tuple[str, Callable[[ReplicaRow], str]]
+Column = tuple[str, Callable[["ReplicaRow"], str]]
 
 
-def print_solution(out: Console, solution: "ReplicaSolution") -> None:
+def print_solution(out: Console, solution: ReplicaSolution) -> None:
     evaluation = solution.evaluation
     print_evaluation(out, evaluation)
     out.print()
@@ -27,10 +28,8 @@ def print_solution(out: Console, solution: "ReplicaSolution") -> None:
     elif evaluation.options.strategy == "placer":
         labels = {row.name: row.label for row in evaluation.baselines}
         busy = [name for layer, name in solution.chosen.items() if layer not in evaluation.idle_layers]
-        for name, count in Counter(busy).most_common():
-            if name in labels:
-                layers = "every layer" if count == len(busy) else counted(count, "layer")
-                out.print(f'"{labels[name]}" did better than the search, and is the plan, in {layers}.')
+        for label, layers in baselines_chosen(busy, labels):
+            out.print(f'"{label}" did better than the search, and is the plan, in {layers}.')
 
 
 def print_evaluation(out: Console, evaluation: ReplicaEvaluation) -> None:

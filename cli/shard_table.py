@@ -1,17 +1,21 @@
 """The table that `solve` and `evaluate` end with."""
 
+from __future__ import annotations
+
 import math
-from collections import Counter
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from rich.console import Console
 
 from placer.core.wording import counted
-from placer.jobs.solve import Solution
-from placer.jobs.study import Evaluation, Row, Tokens
 
 from .capacity_table import print_capacity
-from .output import new_table
+from .output import baselines_chosen, new_table
+
+if TYPE_CHECKING:
+    from placer.jobs.solve import Solution
+    from placer.jobs.study import Evaluation, Row, Tokens
 
 
 def print_solution(out: Console, solution: Solution) -> None:
@@ -22,11 +26,9 @@ def print_solution(out: Console, solution: Solution) -> None:
         notes = ("", f"  ({layout.cuts[0]}x{layout.cuts[1]} regions, {layout.embedding})", "")
         for stage, note in zip(evaluation.stages, notes, strict=True):
             out.print(f"After {stage.label + ':':<14}{microseconds(stage.total_us, evaluation.plan):>8} us{note}")
-        labels = {row.name: row.label for row in evaluation.baselines}
-        for kind, count in Counter(solution.chosen.values()).most_common():
-            if kind in labels:
-                layers = "every layer" if count == len(solution.chosen) else counted(count, "layer")
-                out.print(f'"{labels[kind]}" won on validation tokens, and is the plan, in {layers}.')
+        labels: dict[str, str] = {row.name: row.label for row in evaluation.baselines}
+        for label, layers in baselines_chosen(solution.chosen.values(), labels):
+            out.print(f'"{label}" won on validation tokens, and is the plan, in {layers}.')
 
 
 def print_evaluation(out: Console, evaluation: Evaluation) -> None:

@@ -55,30 +55,24 @@ def command(inputs: tuple[Path, ...], output: Path, jobs: int | None, as_json: b
     """
     from msgspec.structs import asdict
 
-    from placer.formats.files import require_writable
-    from placer.formats.workloads import require_distinct
+    from placer.formats.outputs import require_output
 
+    from . import replica_table, shard_table
     from .output import console, print_json, progress_bar
 
     recipe = recipe_from(given)
-    require_distinct(output, [*inputs, *(given[name] for name in ("model", "hardware", "current", "placement"))])
-    require_writable(output)
+    sources = options.those_set(given, "model", "hardware", "current", "placement").values()
+    require_output(output, [*inputs, *sources], "plan")
     with progress_bar() as show:
         solution: Any = recipe.solve(inputs, jobs=jobs, on_progress=show)
     placer.write_plan(solution.plan, output)
     if as_json:
         detail = {"change": solution.change} if recipe.replicas else {"layout": solution.layout}
         print_json({"output": str(output), "chosen": solution.chosen} | detail | asdict(solution.evaluation))
-        return
-    if recipe.replicas:
-        from . import replica_table
-
-        replica_table.print_solution(console(), solution)
     else:
-        from . import shard_table
-
-        shard_table.print_solution(console(), solution)
-    console().print(f"Wrote {output}", soft_wrap=True)
+        out = console()
+        (replica_table if recipe.replicas else shard_table).print_solution(out, solution)
+        out.print(f"Wrote {output}", soft_wrap=True)
 
 
 def recipe_from(given: dict[str, Any]) -> "Recipe":
@@ -94,7 +88,7 @@ def recipe_from(given: dict[str, Any]) -> "Recipe":
     if not replicas:
         return Recipe(model, options.hardware_from(given), options.options_from(given), **passed_on)
     cluster = None
-    if given["current"] and (given["tflops"] is not None or given["link_bandwidth"] is not None):
+    if given["current"] and options.those_set(given, "tflops", "link_bandwidth"):
         from placer.jobs.replicas.setting import load_replica_plan
 
         cluster = load_replica_plan(given["current"], model, given["ranks"]).cluster

@@ -1,14 +1,20 @@
 """What `tune` and `fidelity` print, and the lines that stand beside any gain from gating."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from rich.console import Console
 
-from placer.core.policies import Gating
 from placer.core.wording import counted, rounded_up
-from placer.jobs.fidelity import Effects
-from placer.jobs.tune import Tradeoff
-from placer.online.gating_fidelity import Fidelity
 
 from .output import new_table
+
+if TYPE_CHECKING:
+    from placer.core.policies import Gating
+    from placer.jobs.fidelity import Effects
+    from placer.jobs.tune import Tradeoff
+    from placer.online.gating_fidelity import Fidelity
 
 _ORIGINS = {True: "from the plan", False: "untuned: see `placer tune`", None: "as given"}
 
