@@ -76,8 +76,8 @@ def command(
             workers, (plan, study) = Workers(jobs, show), study_plan(plan, traces, *setting)
             if asked := options.those_set(given, "prebroadcast", "migrate", "gating"):
                 tuned = bool(plan.policies and plan.policies.gating)
-                policies = placer.Policies(**asked | {"gating": gating_of(plan.policies) if given["gating"] else None})
-                with_policies = score_policies(plan, study, policies, context, workers)
+                asked["gating"] = gating_of(plan.policies) if given["gating"] else None
+                with_policies = score_policies(plan, study, placer.Policies(**asked), context, workers)
             evaluation = score_plan(plan, study, workers)
     others = with_policies.times_us(evaluation.plan.total_us) if with_policies else None
     whole = None if context is None else placer.end_to_end(evaluation, context, others)

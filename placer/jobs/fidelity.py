@@ -86,12 +86,9 @@ def fidelity(
         config = load_config(name)
         sizes = model_from_config(config.to_dict(), Path(name).resolve().name)
         plan = load_shards_plan(plan, sizes)
-        model, hardware, options = (
-            _matching(plan, sizes),
-            load_hardware(hardware or plan.hardware),
-            options or plan.options,
-        )
-        plan, settings = replace(plan, model=model, hardware=hardware), settings or [gating_of(plan.policies)]
+        model, hardware = _matching(plan, sizes), load_hardware(hardware or plan.hardware)
+        options, settings = options or plan.options, settings or [gating_of(plan.policies)]
+        plan = replace(plan, model=model, hardware=hardware)
         layers = chosen_layers(options, list(plan.layers), "the plan")
         for gating in settings:
             require_gateable(model, options, gating)

@@ -165,7 +165,7 @@ def send(load: Load, row: int, expert: int, goal: int, messages: float, scale: f
     for word in range(len(load.others)):
         bits = load.senders[row, expert, word] & ~load.others[word]
         while bits:
-            here = 64 * word + int64(trailing_zeros(bits))
+            here = 64 * word + int64(trailing_zeros(bits))  # type: ignore[call-arg]
             bits &= bits - 1
             while here != goal:
                 link = load.next_link[goal, here]

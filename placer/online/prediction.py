@@ -85,9 +85,8 @@ class Predictor:
             before, after = (_sample(trace.topk_ids[:, trace.layers.index(each)]) for each in (previous, layer))
             rows = (before + _sample(folds)[:, None] * size) * size
             for tally, columns in zip(pairs, (before, after), strict=True):
-                tally += np.bincount((rows[..., None] + columns[:, None]).ravel(), None, tally.size).reshape(
-                    tally.shape
-                )
+                cells = rows[..., None] + columns[:, None]
+                tally += np.bincount(cells.ravel(), minlength=tally.size).reshape(tally.shape)
         gram, cross = pairs.sum(axis=1, keepdims=True) - pairs
         # Without evidence, each of a token's experts votes for the next ones by their popularity.
         prior = cross.sum(axis=1, keepdims=True) / np.maximum(cross.sum(axis=(1, 2), keepdims=True), 1)

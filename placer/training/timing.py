@@ -62,10 +62,8 @@ class StepModel:
 
     def time(self, micro_batch: int, recompute: bool) -> StepTime:
         run, model, share = self.run, self.run.model, self.share
-        tokens, passes = (
-            micro_batch * run.options.sequence_length,
-            run.global_batch // (micro_batch * self.mesh.dp_size),
-        )
+        tokens = micro_batch * run.options.sequence_length
+        passes = run.global_batch // (micro_batch * self.mesh.dp_size)
         flops = run.cluster.tflops * 1e12 * run.options.efficiency
         pairs = tokens / share.token_split * model.top_k * len(model.moe_layers)
         read = run.weights.routed_experts / self.mesh.ep * ACTIVE_BYTES / (run.cluster.memory_bandwidth * 1e9)

@@ -94,6 +94,17 @@ def test_a_spoilt_layer_fails_and_is_named(plan, traffic, seed):
     assert check(spoilt(plan), traffic(seed, 256), options=changed(plan.options, layers=(0, 2, 3))).verdict == "passed"
 
 
+def test_steps_that_shaped_the_baseline_never_pass_for_held_out(traffic):
+    # Skipping other steps shifts the split, so the plan's test steps would include some of the baseline's own.
+    steps, options = as_loads(traffic(1), 128), ReplicaOptions(effort="quick")
+    plan = solve_replicas(as_loads(traffic(0), 128), options)
+    alike, shifted = (solve_replicas(steps, changed(options, skip_steps=count)) for count in (0, 5))
+    assert check(plan, steps, baseline=alike).inputs[0].basis == "held-out"
+    result = check(plan, steps, baseline=shifted)
+    assert (result.verdict, result.inputs[0].basis) == ("undecided", "in-sample")
+    assert "another --skip-steps" in result.summary
+
+
 def test_the_loss_is_what_evaluate_measures(plan, traffic):
     new = traffic(1)
     if isinstance(plan, placer.Plan):

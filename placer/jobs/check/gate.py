@@ -130,7 +130,11 @@ def _obstacle(observations: Sequence[Observation], stored: Stored | None) -> str
     for each in (each for each in observations if not each.own):
         probe = each.probe
         if not stored and probe.basis == "in-sample" and probe.unit != "totals":
-            return f"{probe.name} is too small to hold any of it out, which favours the plan's rival. Record more."
+            return (
+                f"{probe.name} is too small to hold any of it out"
+                + ", or shaped a plan with another --skip-steps" * (probe.unit == "steps")
+                + ", which favours the plan's rival. Record more."
+            )
         for workload, _ in stored.parts(each.blend) if stored and each.blend is not None else ():
             if workload.unit != probe.unit:
                 return (

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, TypeVar
+from typing import Literal
 
 import msgspec
 import numpy as np
@@ -20,16 +20,13 @@ from ...solve.baselines import tensor_parallel
 from .. import evaluate
 from ..evidence import replicas, shards
 from ..evidence.probe import Probe
-from ..inputs import HardwareLike, find_model, load_hardware, source_of
+from ..inputs import HardwareLike, find_model, load_hardware
 from ..replicas import evaluate as evaluate_replicas
 from ..replicas.setting import ClusterLike, numbered_for
 from ..replicas.solve import solve_replicas
 from ..solve import solve
 from ..study import Study
 from .results import Against
-
-_AnyPlan = TypeVar("_AnyPlan", Plan, ReplicaPlan)
-_Settings = TypeVar("_Settings", bound=msgspec.Struct)
 
 # Options that pick what is scored or steer a search, and leave a placement's gain as it is.
 _HARMLESS = {
@@ -96,12 +93,9 @@ def replica_trial(
     plan: ReplicaPlan, other: ReplicaPlan | None, against: Against, workloads: Sequence[Trace | Loads],
     model: Model | None, cluster: ClusterLike | None, options: ReplicaOptions | None, workers: Workers,
 ) -> Trial:  # fmt: skip
-    seen, _ = _with_all_seen(plan, other, against, workloads)
-    if options and against == "resolve" and not {each.sha256 for each in seen.inputs} & _digests(plan):
-        seen = replace(seen, options=msgspec.structs.replace(seen.options, skip_steps=options.skip_steps))
-    read, study = evaluate_replicas.study_plan(
-        seen, workloads, model, cluster, options and _weighted(options, plan, seen)
-    )
+    skipped = (other.options if other else options or plan.options).skip_steps
+    rivals_inputs = [(digest, skipped) for digest in _rivals_inputs(other, against, workloads)]
+    read, study = evaluate_replicas.study_plan(plan, workloads, model, cluster, options, also_fitted=rivals_inputs)
     if other:
         with blame("--baseline"):
             other = numbered_for(other, study.model)
@@ -144,28 +138,6 @@ def _rivals_inputs(other: Plan | ReplicaPlan | None, against: Against, workloads
     if against == "resolve":
         return [each.digest() for each in workloads]
     return [source.sha256 for source in other.inputs] if other else []
-
-
-def _digests(plan: Plan | ReplicaPlan | None) -> set[str]:
-    return {source.sha256 for source in plan.inputs} if plan else set()
-
-
-def _with_all_seen(
-    plan: _AnyPlan, other: _AnyPlan | None, against: Against, workloads: Sequence[Trace | Loads]
-) -> tuple[_AnyPlan, list[bool]]:
-    """The plan as if fitted to all that shaped it or its rival, so that only tokens held out from both are scored."""
-    sources = [source_of(each) for each in workloads]
-    fitted = [against == "resolve" or each.sha256 in _digests(plan) | _digests(other) for each in sources]
-    own = [each.sha256 for each in sources] == [each.sha256 for each in plan.inputs]
-    options = plan.options if own else msgspec.structs.replace(plan.options, weights=None)
-    inputs = tuple(each for each, seen in zip(sources, fitted, strict=True) if seen)
-    return replace(plan, inputs=inputs, options=options), fitted
-
-
-def _weighted(options: _Settings, plan: Plan | ReplicaPlan, seen: Plan | ReplicaPlan) -> _Settings:
-    """Weights that came from the plan belong to its own inputs."""
-    inherited = getattr(options, "weights", None) is plan.options.weights
-    return msgspec.structs.replace(options, weights=seen.options.weights) if inherited else options
 
 
 def _require_layers(present: Collection[int], wanted: Sequence[int]) -> None:
