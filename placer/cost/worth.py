@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from ..core.arrays import Floats, Ints
-from ..core.compiled import kernel
+from ..core.arrays import Ints
 from ..core.trace import Trace
 from .sequences import FEWEST_GROUPS, group_tokens
 
 _PASSAGE_TOKENS = 512
 _LAYERS = 4
+_MOST_GROUPS = 2048  # Of more, an even sample is enough.
 
 
 def batches_worth(trace: Trace, tokens: Ints, batch: int, in_runs: bool) -> float:
@@ -27,28 +27,16 @@ def batches_worth(trace: Trace, tokens: Ints, batch: int, in_runs: bool) -> floa
 
 def _design_effect(trace: Trace, tokens: Ints, group: Ints) -> float:
     """The variance of experts' shares when whole groups are sampled, over that when single tokens are."""
+    if (stride := int(group.max()) // _MOST_GROUPS + 1) > 1:
+        kept = group % stride == 0
+        tokens, group = tokens[kept], group[kept] // stride
     sizes, between, within = np.bincount(group), 0.0, 0.0
-    by_group = tokens[np.argsort(group, kind="stable")]
     for column in np.unique(np.linspace(0, len(trace.layers) - 1, _LAYERS).astype(int)):
-        chosen = trace.topk_ids[by_group, column].astype(np.int16).ravel()
-        odds = np.bincount(chosen) / len(tokens)
-        # The squared deviations of all groups' counts, without visiting the experts that a group never chose.
-        between += _excess_squares(chosen, sizes, trace.top_k, odds, np.zeros(len(odds), np.int64))
-        between += float(np.square(sizes).sum() * np.square(odds).sum())
+        chosen = trace.topk_ids[tokens, column]
+        num_experts = int(chosen.max()) + 1
+        cells = (group[:, None] * num_experts + chosen).ravel()
+        counts = np.bincount(cells, minlength=len(sizes) * num_experts).reshape(len(sizes), num_experts)
+        odds = counts.sum(axis=0) / len(tokens)
+        between += float(np.square(counts - np.outer(sizes, odds)).sum())
         within += float(len(tokens) * odds @ (1 - odds))
     return max(between / within * len(sizes) / max(len(sizes) - 1, 1), 1.0) if within > 0 else 1.0
-
-
-@kernel
-def _excess_squares(chosen: Ints, sizes: Ints, top_k: int, odds: Floats, counts: Ints) -> float:
-    """The sum of count * (count - 2 * expected count) over groups and experts. `counts` [experts] starts as zeros."""
-    total, stop = 0.0, 0
-    for group in range(len(sizes)):
-        start, stop = stop, stop + sizes[group] * top_k
-        for index in range(start, stop):
-            counts[chosen[index]] += 1
-        for index in range(start, stop):
-            expert = chosen[index]
-            total += counts[expert] * (counts[expert] - 2 * sizes[group] * odds[expert])
-            counts[expert] = 0
-    return total

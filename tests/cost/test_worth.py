@@ -33,3 +33,10 @@ def test_the_error_matches_the_spread_over_fresh_traces(phase):
         means.append(load.mean())
         errors.append(draw.error(load))
     assert np.mean(errors) == pytest.approx(2 * np.std(means), rel=0.2)
+
+
+def test_very_many_sequences_are_judged_by_a_sample():
+    # The ten tokens of a sequence all choose alike, so 50,000 tokens are worth 5,000, or 50 batches of 100.
+    ids = np.random.default_rng(0).integers(8, size=5000).repeat(10)
+    trace = Trace(ids.reshape(-1, 1, 1), sequence_ids=np.arange(50_000) // 10)
+    assert batches_worth(trace, np.arange(50_000), 100, False) == pytest.approx(50, rel=1e-3)
