@@ -23,14 +23,12 @@ _BASES = {
 
 
 @click.command("export")
-@click.argument("plan", metavar="PLAN", type=click.Path(path_type=Path))
-@click.argument("inputs", metavar="[INPUT...]", nargs=-1, type=click.Path(path_type=Path))
+@click.argument("plan", metavar="PLAN", type=options.PATH)
+@click.argument("inputs", metavar="[INPUT...]", nargs=-1, type=options.PATH)
 @click.option(
     "--to", required=True, type=click.Choice(TARGETS, case_sensitive=False), help="The runtime that will load it."
 )
-@click.option(
-    "-o", "--output", required=True, type=click.Path(path_type=Path), help="The file, or for hd-moe a new folder."
-)
+@click.option("-o", "--output", required=True, type=options.PATH, help="The file, or for hd-moe a new folder.")
 @click.option("--model", metavar="MODEL", help="A preset, a config.json or its folder, if PLAN names none.")
 @click.option("--ranks", type=int, help="If PLAN is a runtime's file that does not say.")
 @click.option("--servers", type=int, help="To score on INPUT for another number than the plan's.")

@@ -5,16 +5,15 @@ from pathlib import Path
 import click
 
 import placer
+from placer.core.wording import counted
 
 from . import options
 
 
 @click.command("permute")
-@click.argument("checkpoint", type=click.Path(path_type=Path))
-@click.argument("plan", type=click.Path(path_type=Path))
-@click.option(
-    "-o", "--output", required=True, metavar="DIR", type=click.Path(path_type=Path), help="The new folder to write."
-)
+@click.argument("checkpoint", type=options.PATH)
+@click.argument("plan", type=options.PATH)
+@click.option("-o", "--output", required=True, metavar="DIR", type=options.PATH, help="The new folder to write.")
 @options.json
 def command(checkpoint: Path, plan: Path, output: Path, as_json: bool) -> None:
     """Renumber a checkpoint's experts to follow a plan.
@@ -30,7 +29,7 @@ def command(checkpoint: Path, plan: Path, output: Path, as_json: bool) -> None:
     """
     from placer.checkpoints.history import HISTORY
 
-    from .output import console, counted, print_json, progress_bar
+    from .output import console, print_json, progress_bar
 
     with progress_bar() as show:
         done = placer.permute(checkpoint, plan, output, on_progress=show)

@@ -7,11 +7,13 @@ import click
 
 import placer
 
+from . import options
+
 
 @click.command("record")
 @click.argument("model")
-@click.argument("text", type=click.Path(path_type=Path))
-@click.option("-o", "--output", required=True, type=click.Path(path_type=Path), help="The trace to write (.npz).")
+@click.argument("text", type=options.PATH)
+@click.option("-o", "--output", required=True, type=options.file_to_write, help="The trace to write (.npz).")
 @click.option("--scores", is_flag=True, help="Also keep router scores and next-layer predictions.")
 @click.option("--max-tokens", type=int, metavar="N", help="Stop after N tokens.  [default: all]")
 @click.option(
@@ -24,7 +26,7 @@ import placer
 @click.option("--name", help="The model's name in the trace.  [default: the last part of MODEL]")
 @click.option("--float32", is_flag=True, help="Compute in float32 instead of the checkpoint's precision.")
 @click.option("--cpu", is_flag=True, help="Run on the CPU even if there is a GPU.")
-def command(model: str, text: Path, output: Path, **options: Any) -> None:
+def command(model: str, text: Path, output: Path, **given: Any) -> None:
     """Capture a trace from a Hugging Face model.
 
     MODEL is a checkpoint's folder or its name on huggingface.co. TEXT is a UTF-8 file of documents with
@@ -40,7 +42,7 @@ def command(model: str, text: Path, output: Path, **options: Any) -> None:
 
     require_output(output, [text, model], "trace")
     with progress_bar() as show:
-        trace = placer.record(model, text, on_progress=show, **options)
+        trace = placer.record(model, text, on_progress=show, **given)
     placer.write_trace(trace, output)
     click.echo(
         f"Wrote {output}: {trace.num_tokens:,} tokens, {len(trace.layers)} MoE layers, top-{trace.top_k}"

@@ -4,6 +4,7 @@ from typing import get_args
 
 from msgspec import Struct
 
+from .arguments import conform_fields
 from .choices import Meeting, Reduction, Routing
 from .errors import require_choice, require_range
 from .topology import Network, build_network, parse_topology
@@ -35,6 +36,7 @@ class Hardware(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     oversubscription: float = 1.0
 
     def __post_init__(self) -> None:
+        conform_fields(self)
         parse_topology(self.topology)
         require_range("tflops", self.tflops, 1e-6, 1e6)
         require_range("link_bandwidth (GB/s)", self.link_bandwidth, 1e-6, 1e6)

@@ -12,7 +12,7 @@ def member_names(package: str) -> list[str]:
     assert spec and spec.submodule_search_locations
     names = (module.name for module in pkgutil.iter_modules(spec.submodule_search_locations))
     # Stray files such as "mesh copy.py" are no members.
-    return [name.replace("_", "-") for name in names if name.isidentifier() and name != "slots"]
+    return [name.replace("_", "-") for name in names if name.isidentifier()]
 
 
 def import_members(package: str) -> dict[str, Any]:

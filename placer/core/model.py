@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from .arguments import conform_fields
 from .body import Body, Weights
 from .errors import InputError, require_range
 from .limits import MAX_EXPERTS, MAX_LAYERS, MAX_TOP_K, MAX_WIDTH
@@ -31,6 +32,7 @@ class Model(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     body: Body | None = None
 
     def __post_init__(self) -> None:
+        conform_fields(self)
         require_range("the hidden size", self.hidden, 1, MAX_WIDTH)
         require_range("the expert width", self.width, 1, MAX_WIDTH)
         require_range("the number of experts", self.num_experts, 1, MAX_EXPERTS)

@@ -6,6 +6,7 @@ from hashlib import sha256
 
 import numpy as np
 
+from .arguments import conform_fields
 from .arrays import Floats, Ints
 from .choices import Runtime
 from .errors import InputError
@@ -32,14 +33,16 @@ class Trace:
     runtime: Runtime | None = None  # The server that wrote it.
 
     def __post_init__(self) -> None:
+        conform_fields(self)
         ids = self.topk_ids
         if ids.ndim != 3 or not ids.size or ids.dtype.kind not in "iu":
             raise self._error(f"expected whole numbers of shape [tokens, layers, top_k], found {ids.shape}")
-        if ids.min() < 0 or ids.max() >= MAX_EXPERTS:
-            raise self._error(f"expert ids run from {ids.min()} to {ids.max()}, not within 0 to {MAX_EXPERTS - 1}")
+        highest = ids.max()
+        if highest >= MAX_EXPERTS or (ids.dtype.kind == "i" and ids.min() < 0):
+            raise self._error(f"expert ids run from {ids.min()} to {highest}, not within 0 to {MAX_EXPERTS - 1}")
         if ids.shape[1] > MAX_LAYERS or ids.shape[2] > MAX_TOP_K:
             raise self._error(f"{ids.shape} is more than {MAX_LAYERS} layers or top-{MAX_TOP_K}")
-        object.__setattr__(self, "topk_ids", ids.astype(np.min_scalar_type(ids.max()), copy=False))
+        object.__setattr__(self, "topk_ids", ids.astype(np.min_scalar_type(highest), copy=False))
         if self.layer_ids is not None and not len(set(self.layer_ids)) == len(self.layer_ids) == ids.shape[1]:
             raise self._error(f"layer_ids must name each of its {ids.shape[1]} layers once")
         if not 0 <= min(self.layers) <= max(self.layers) < MAX_LAYERS:

@@ -9,12 +9,13 @@ import stat
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from io import BufferedIOBase, BytesIO
 from pathlib import Path
 from typing import BinaryIO
 
 from ..core.errors import InputError
-from .limits import require_expansion, require_size
+from .limits import FREE_GZIP_BYTES, require_expansion, require_size
 
 _GZIP_MAGIC = b"\x1f\x8b"
 _CHUNK_BYTES = 1 << 20
@@ -42,13 +43,13 @@ def reading(path: str | Path, max_bytes: int) -> Iterator[BinaryIO]:
             with Path(path).open("rb") as file:
                 status = os.fstat(file.fileno())
                 require_size(status.st_size, max_bytes)
-                stream = file if stat.S_ISREG(status.st_mode) else _in_memory(file, max_bytes)
+                stream = file if stat.S_ISREG(status.st_mode) else _in_memory(_chunks(file), max_bytes)
                 start = stream.read(len(_GZIP_MAGIC))
                 if not start:
                     raise InputError("it is empty. Check the step that wrote it")
                 stream.seek(0)
                 if start == _GZIP_MAGIC:
-                    stream = _in_memory(gzip.GzipFile(fileobj=stream), max_bytes, packed=stream)
+                    stream = _in_memory(_expanded(stream), max_bytes)
                 yield stream
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
             raise InputError(f"it is cut short or damaged ({error}). Copy or write it again") from error
@@ -66,14 +67,26 @@ def reading(path: str | Path, max_bytes: int) -> Iterator[BinaryIO]:
             ) from error
 
 
-def _in_memory(source: BufferedIOBase, max_bytes: int, packed: BinaryIO | None = None) -> BinaryIO:
-    """Copy a stream of unknown length, stopping as soon as it passes a limit."""
+def _chunks(source: BufferedIOBase) -> Iterator[bytes]:
+    return iter(partial(source.read, _CHUNK_BYTES), b"")
+
+
+def _expanded(packed: BinaryIO) -> Iterator[bytes]:
+    packed_bytes, size = packed.seek(0, os.SEEK_END), 0
+    packed.seek(0)
+    for chunk in _chunks(gzip.GzipFile(fileobj=packed)):
+        size += len(chunk)
+        require_expansion(size, packed_bytes, FREE_GZIP_BYTES)
+        require_expansion(size, packed.tell())  # A large file need not be expanded far to tell.
+        yield chunk
+
+
+def _in_memory(chunks: Iterable[bytes], max_bytes: int) -> BinaryIO:
+    """Copy a stream of unknown length, stopping as soon as it passes the limit."""
     copy = BytesIO()
-    while chunk := source.read(_CHUNK_BYTES):
+    for chunk in chunks:
         copy.write(chunk)
         require_size(copy.tell(), max_bytes)
-        if packed:
-            require_expansion(copy.tell(), packed.tell())
     copy.seek(0)
     return copy
 
@@ -128,12 +141,6 @@ def require_writable(path: str | Path) -> None:
         if not _is_stream(path):
             with _draft_beside(Path(os.path.realpath(path))) as draft:
                 draft.touch(exist_ok=False)
-
-
-def require_distinct(output: str | Path, inputs: Iterable[str | Path | None]) -> None:  # MOVING
-    from . import workloads
-
-    workloads.require_distinct(output, inputs)
 
 
 def _is_stream(path: str | Path) -> bool:

@@ -13,7 +13,7 @@ from ..core.errors import InputError, require_choice
 from ..core.hardware import Hardware
 from .documents import checking_fields
 from .files import readable_name, reading
-from .limits import MAX_SETTINGS_BYTES
+from .limits import MAX_HARDWARE_BYTES
 from .presets import locate, suggestion
 
 _CLUSTER_FIELDS = {"gpus_per_server", "network_bandwidth"}
@@ -43,7 +43,7 @@ def _read(preset_or_path: str | Path) -> Hardware | Cluster:
     if re.fullmatch(r"[a-zA-Z-]+:[0-9xX]+", str(preset_or_path)) and not Path(preset_or_path).exists():
         raise InputError(f"{preset_or_path}: it is a topology, not a preset or a file. Give it to --topology")
     path = locate(preset_or_path, "hardware")
-    with reading(path, MAX_SETTINGS_BYTES) as file:
+    with reading(path, MAX_HARDWARE_BYTES) as file:
         text = file.read().decode("utf-8-sig")
         try:
             table = tomllib.loads(text)

@@ -10,10 +10,12 @@ MAX_TEXT_BYTES = 1024 * _MIB
 MAX_INDEX_BYTES = 512 * _MIB
 MAX_TABLE_BYTES = 16 * _MIB
 MAX_SETTINGS_BYTES = 16 * _MIB
+MAX_HARDWARE_BYTES = _MIB
 
 # Real traces shrink at most about 50-fold; a file made of padding shrinks 1,000-fold.
 MAX_EXPANSION = 200
 FREE_EXPANSION_BYTES = 128 * _MIB
+FREE_GZIP_BYTES = 16 * _MIB  # Gzip holds text, which takes far longer to parse than arrays do.
 
 
 def require_size(size: int, max_bytes: int) -> None:
@@ -24,8 +26,8 @@ def require_size(size: int, max_bytes: int) -> None:
         )
 
 
-def require_expansion(expanded: int, packed: int) -> None:
-    if expanded > max(FREE_EXPANSION_BYTES, MAX_EXPANSION * packed):
+def require_expansion(expanded: int, packed: int, free: int | None = None) -> None:
+    if expanded > max(free or FREE_EXPANSION_BYTES, MAX_EXPANSION * packed):
         raise InputError(
             f"it expands to more than {MAX_EXPANSION} times its size. If it is genuine, store it uncompressed"
         )

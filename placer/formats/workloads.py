@@ -1,7 +1,6 @@
 """Reading a workload, whichever kind of trace or dump holds it."""
 
 import os
-from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -47,19 +46,6 @@ def read_trace(path: str | Path, model: ModelLike | None = None) -> Trace:
             "Use a token trace here; `placer solve`, `evaluate` and `inspect` take loads too"
         )
     return workload
-
-
-def require_distinct(output: str | Path, inputs: Iterable[str | Path | None]) -> None:  # MOVING
-    """Refuse an output that would take the place of an input, or of a file that is read from an input folder."""
-    target = Path(os.path.realpath(output))
-    for source in filter(None, inputs):
-        with suppress(OSError):
-            if target.is_file() and (target.samefile(source) or (target.parent.samefile(source) and _is_read(target))):
-                raise InputError(f"{output}: it is also an input, which would be lost. Choose another name")
-
-
-def _is_read(member: Path) -> bool:
-    return member.name == "config.json" or dumps.is_part(member)
 
 
 def is_workload(path: Path) -> bool:

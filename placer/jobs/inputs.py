@@ -14,18 +14,10 @@ from ..core.trace import Trace
 from ..formats.hardware import read_hardware
 from ..formats.models import ModelLike as ModelLike
 from ..formats.models import as_model
-from ..formats.workloads import read_trace, read_workload
+from ..formats.workloads import read_workload
 
-Traces = Trace | str | Path | Sequence[Trace | str | Path]
 Inputs = Trace | Loads | str | Path | Sequence[Trace | Loads | str | Path]
 HardwareLike = Hardware | str | Path
-
-
-def load_traces(traces: Traces) -> list[Trace]:
-    given = [traces] if isinstance(traces, Trace | str | Path) else traces
-    if not given:
-        raise InputError("at least one trace is needed")
-    return [each if isinstance(each, Trace) else read_trace(each) for each in given]
 
 
 def load_workloads(

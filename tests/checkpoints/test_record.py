@@ -213,3 +213,14 @@ def test_granite_reproduces_the_start_of_the_samples(sample, scores):
         if scores:
             assert (trace.predicted_ids == saved["predicted_ids"][:tokens]).mean() > 0.99
             assert np.isclose(trace.scores, saved["scores"][:tokens], atol=1e-3).mean() > 0.99
+
+
+@pytest.mark.parametrize(
+    ("name", "field", "value"),
+    [("config.json", "sliding_window", "wide"), ("tokenizer.json", "added_tokens", ["x"])],
+)
+def test_a_damaged_file_of_the_checkpoint_gives_one_error(mixtral, text, tmp_path, name, field, value):
+    folder = shutil.copytree(mixtral, tmp_path / "damaged")
+    (folder / name).write_text(json.dumps(json.loads((folder / name).read_text()) | {field: value}))
+    with pytest.raises(InputError, match="damaged: cannot load its"):
+        record(folder, text)

@@ -1,6 +1,8 @@
 import gzip
 import os
+import random
 import stat
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -96,3 +98,12 @@ def test_unreadable_paths_are_input_errors(tmp_path):
         with pytest.raises(InputError) as error:
             content(tmp_path / name)
         assert cause in str(error.value).removeprefix(f"{tmp_path / name}: ")
+
+
+@pytest.mark.parametrize(("spare", "noise", "is_read"), [(0, 0, True), (1, 0, False), (1, 100_000, True)])
+def test_small_gzip_files_may_expand_freely_and_so_may_the_start_of_larger_ones(tmp_path, spare, noise, is_read):
+    """Zeros shrink 1,000-fold, and noise not at all: 200 times 100 kB is more than the 16 MiB of zeros."""
+    data = bytes(limits.FREE_GZIP_BYTES + spare) + random.Random(0).randbytes(noise)
+    (tmp_path / "file").write_bytes(gzip.compress(data))
+    with nullcontext() if is_read else pytest.raises(InputError, match="more than 200 times"):
+        assert content(tmp_path / "file") == data

@@ -149,7 +149,7 @@ def test_ranks_come_from_the_file_or_the_caller(read):
         (yaml.safe_dump(TENSORRT | {"num_slots": 8}), "layer 1 lists 6 slots, but num_slots is 8"),
         ("num_slots: 6\ninitial_global_assignments: [\n", "not valid YAML"),
         ("num_slots: !!python/name:os.getcwd\n", "not valid YAML"),
-        ("num_slots: " + "[" * 50 + "]" * 50, "nested or repeated far too much"),
+        ("num_slots: " + "[" * 50 + "]" * 50, "far too long, nested or repeated"),
         (ASCEND | {"moe_layer_count": 3}, "it lists 2 layers, but moe_layer_count is 3"),
         ({"moe_layer_count": 1, "layer_list": ASCEND["layer_list"][:1]}, "it has 1 MoE layers, and the model 2"),
     ],

@@ -146,6 +146,28 @@ def test_a_placement_is_not_a_dump(tmp_path):
         read_workload(path)
 
 
+@pytest.mark.extras
+def test_tensors_that_numpy_cannot_take_as_they_are(tmp_path):
+    import torch
+
+    negated = torch.tensor([[1j, 2j]]).neg().conj().imag
+    assert negated.is_neg() and read_workload(save(tmp_path / "a.pt", negated)).counts.tolist() == [[[1, 2]]]
+    for odd, message in [(torch.empty(1, 2, dtype=torch.bits8), "plain tensor"), (torch.zeros(10**9, 3, 0), "expands")]:
+        with pytest.raises(InputError, match=message):
+            read_workload(save(tmp_path / "a.pt", {"logical_count": odd}))
+
+
+@pytest.mark.extras
+def test_absurd_records_are_refused(tmp_path):
+    with pytest.raises(InputError, match="its rank is"):
+        read_workload(save_rank(tmp_path, 2**63, [(0, per_pass([1] * 6))]))
+    wide = tensor([[0]]).long().expand(1024, 1024)
+    records = [{"forward_pass_id": 0, "rank": 0, "global_physical_count": wide}]
+    content = {"records": records * 1000, "last_physical_to_logical_map": wide}
+    with pytest.raises(InputError, match="expands"):
+        read_workload(save(tmp_path / "a.pt", content))
+
+
 class Touch:
     def __init__(self, path):
         self.path = path

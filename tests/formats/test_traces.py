@@ -243,3 +243,19 @@ def test_damage_raises_nothing_but_an_input_error(read, content, where, removed,
         read(content[:start] + inserted + content[start + removed :])
     except InputError as error:
         assert "input: " in str(error)
+
+
+@pytest.mark.parametrize(("score", "shown"), [(np.nan, "nan"), (np.inf, "inf"), (1e5, "inf")])
+def test_scores_that_cannot_be_ranked_are_not_written(tmp_path, score, shown):
+    """float16 ends at 65,504. Minus infinity masks an expert, and is kept."""
+    scores = np.array([[[0.5, -np.inf]], [[0.5, score]]])
+    with pytest.raises(InputError, match=f"token 1 has the score {shown} for expert 1 in layer 4"):
+        write_trace(Trace(np.zeros((2, 1, 1), int), (4,), scores=scores), tmp_path / "new.npz")
+    assert not any(tmp_path.iterdir())
+
+
+def test_json_lines_that_were_cut_short_name_their_last_line(tmp_path):
+    record = '{"token": %d, "layer": 0, "experts": [0, 1]}\n'
+    (tmp_path / "cut").write_text(record % 0 + record % 1 + (record % 2)[:20])
+    with pytest.raises(InputError, match="line 3: "):
+        read_trace(tmp_path / "cut")

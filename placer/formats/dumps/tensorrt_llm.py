@@ -73,12 +73,12 @@ def read(folder: Path, paths: Sequence[Path], model: Model | None, placement: Re
 def _read_rank(path: Path, width: int) -> dict[tuple[int, int], Ints]:
     """Counts [width] by (iteration, decoder layer)."""
     from safetensors import SafetensorError
-    from safetensors.numpy import load
+    from safetensors.numpy import load_file
 
-    with reading(path, MAX_TRACE_BYTES) as file:
+    with reading(path, MAX_TRACE_BYTES):
         try:
-            tensors = load(file.read())
-        except (SafetensorError, KeyError, TypeError, ValueError) as error:
+            tensors = load_file(path)
+        except (SafetensorError, AttributeError, TypeError, ValueError) as error:  # NumPy lacks some dtypes.
             raise InputError(f"it is cut short or damaged ({error}). Copy or write it again") from error
         keys = []
         for name, vector in tensors.items():

@@ -23,12 +23,15 @@ COPIES: Copies = "any"
 RUNS_AS: Runtime = "tensorrt-llm"
 
 _KEY = "initial_global_assignments"
+_KEYS = (b"num_slots", _KEY.encode())
+_KEY_AT_START = re.compile(rb'(?m)(?:^[ \t]*+|\{\s*+)"?(?:%s|%s)"?\s*:' % _KEYS)
 # The families of `moe_model_arch_list`. For any other, the balancer is switched off without a word.
 _BALANCED_FAMILIES = (
     *("deepseek_v3", "deepseek_v4", "glm_moe_dsa", "gpt_oss", "kimi_k2", "mixtral", "llama4", "nemotron_h"),
     *("qwen2_moe", "qwen3_moe", "qwen3_5_moe"),
 )
 _MAX_DEPTH = 32
+_MAX_VALUES = 1 << 20
 
 
 class _Document(Struct):
@@ -37,7 +40,8 @@ class _Document(Struct):
 
 
 def matches(source: Opened) -> bool:
-    return re.search(rb"(?m)(?:^[ \t]*+|\{\s*+)\"?(?:num_slots|%s)\"?\s*:" % _KEY.encode(), source.head) is not None
+    # Every input is asked this, and the pattern alone takes longer than reading a small trace.
+    return any(key in source.head for key in _KEYS) and _KEY_AT_START.search(source.head) is not None
 
 
 def read(source: Opened, model: Model | None) -> SlotMap:
@@ -70,8 +74,8 @@ def _load_yaml(data: bytes) -> Any:
                 starts.append(values if event.anchor else None)
             elif isinstance(event, yaml.CollectionEndEvent) and (start := starts.pop()) is not None:
                 longest_anchor = max(longest_anchor, values - start)
-            if len(starts) > _MAX_DEPTH or values > MAX_SETTINGS_BYTES:
-                raise InputError("it is nested or repeated far too much. Check that it is the right file")
+            if len(starts) > _MAX_DEPTH or values > _MAX_VALUES:
+                raise InputError("it is far too long, nested or repeated. Check that it is the right file")
         return yaml.load(text, loader)
     except InputError:
         raise

@@ -138,7 +138,7 @@ class _Column:
     def _refuse(self, wrong: Bools, limit: int) -> None:
         if wrong.any():
             row = int(wrong.argmax())
-            bounds = "0 or more" if limit == _MAX_NUMBER else f"from 0 to {limit - 1}"
+            bounds = "0 or more, in plain digits" if limit == _MAX_NUMBER else f"from 0 to {limit - 1}"
             raise InputError(
                 f"line {self.line(row)}: {self.name} is {self.cells[row].as_py()!r:.40}. Write a whole number, {bounds}"
             )

@@ -25,12 +25,8 @@ class TraceFormat(Protocol):
         """`model` only helps to decode. An `InputError` need not name the file."""
 
 
-_FORMATS: list[TraceFormat] = sorted(
-    (each for each in import_members(__name__).values() if hasattr(each, "ORDER")), key=attrgetter("ORDER")
-)
+_FORMATS: list[TraceFormat] = sorted(import_members(__name__).values(), key=attrgetter("ORDER"))
 
 
 def find_format(source: Opened) -> TraceFormat | None:
-    if isinstance(source, bytes):  # MOVING
-        source = Opened(None, "", source, frozenset())
     return next((trace_format for trace_format in _FORMATS if trace_format.matches(source)), None)

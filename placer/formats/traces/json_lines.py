@@ -88,16 +88,21 @@ def _parse_any(data: bytes, start: int, columns: Columns) -> Any:
     import pyarrow as pa
 
     cells: dict[str, list[str | None]] = {name: [] for name in columns.names}
-    decoder = msgspec.json.Decoder(dict[str, Any])
-    for number, text in _lines(data, start):
-        try:
-            record = decoder.decode(text)
-        except msgspec.DecodeError as error:
-            raise InputError(f"line {number}: {error}. Write one whole JSON object a line") from error
+    list(_records(data, data.rfind(b"\n", 0, -1) + 1))  # A file that was cut short is refused at once.
+    for record in _records(data, start):
         for name, column in cells.items():
             value = record.get(name)
             column.append(None if value is None else str(value).replace("'", ""))
     return pa.table({name: pa.array(column, pa.string()) for name, column in cells.items()})
+
+
+def _records(data: bytes, start: int) -> Iterator[dict[str, Any]]:
+    decoder = msgspec.json.Decoder(dict[str, Any])
+    for number, text in _lines(data, start):
+        try:
+            yield decoder.decode(text)
+        except msgspec.DecodeError as error:
+            raise InputError(f"line {number}: {error}. Write one whole JSON object a line") from error
 
 
 def _lines(data: bytes, start: int) -> Iterator[tuple[int, bytes]]:

@@ -1,1 +1,0 @@
-from .traces.load_table import matches as matches  # MOVING

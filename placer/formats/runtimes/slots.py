@@ -1,1 +1,0 @@
-from ..slots import is_placed as is_placed  # MOVING

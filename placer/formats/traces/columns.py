@@ -1,1 +1,0 @@
-from ..tables.columns import is_header as is_header  # MOVING
