@@ -1,29 +1,29 @@
 """`placer report`: one page of pictures."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import click
 
-import placer
+from placer.core.choices import ReplicaStrategy, Strategy
 
 from . import options
 
-_BASELINES = ("tp", "ep", "balanced-ep", "hybrid", "default", "eplb", "eplb-hierarchical")
+_FOR_SHARDS, _FOR_REPLICAS = (
+    [name for name in get_args(kind) if name not in ("placer", "paper")] for kind in (Strategy, ReplicaStrategy)
+)
 
 
 @click.command("report")
-@click.argument("source", metavar="PLAN", type=click.Path(exists=True, path_type=Path))
-@click.argument("inputs", metavar="[INPUT]...", nargs=-1, type=click.Path(path_type=Path))
-@click.option(
-    "-o", "--output", required=True, metavar="FILE", type=click.Path(path_type=Path), help="The page to write."
-)
+@click.argument("source", metavar="PLAN", type=options.PATH)
+@click.argument("inputs", metavar="[INPUT...]", nargs=-1, type=options.PATH)
+@click.option("-o", "--output", required=True, metavar="FILE", type=options.file_to_write, help="The page to write.")
 @click.option(
     "--before",
-    type=click.Choice(_BASELINES, case_sensitive=False),
+    type=click.Choice(_FOR_SHARDS + _FOR_REPLICAS, case_sensitive=False),
     metavar="BASELINE",
-    help="Whose loads to draw beside the plan's: tp, ep, balanced-ep or hybrid; for replicas default, eplb or "
-    "eplb-hierarchical.  [default: the best]",
+    help=f"Whose loads to draw beside the plan's: {', '.join(_FOR_SHARDS)}; "
+    f"for replicas {', '.join(_FOR_REPLICAS)}.  [default: the best]",
 )
 @options.setting
 def command(
@@ -39,17 +39,16 @@ def command(
       placer report plan.json sample -o report.html
       placer report sweep/ -o sweep.html
     """
-    from placer.jobs.report import is_batch, require_page, write_report
+    from placer.jobs.report import batch_folder, require_page, write_report
 
-    from . import scored_plan
     from .output import console, print_json, progress_bar
 
-    if is_batch(source) or not inputs:
-        if is_batch(source) and (jobs is not None or any(value is not None for value in given.values())):
-            raise placer.InputError(f"{source}: a batch's summary is drawn as it is. Give no options but -o and --json")
-        figures = write_report(source, inputs, output=output)
+    require_page(output, source, inputs, [jobs, *given.values()])
+    if batch_folder(source):
+        figures = write_report(source, output=output)
     else:
-        require_page(output, [source, *inputs, given["model"], given["hardware"], given["placement"]])
+        from . import scored_plan
+
         plan, traces, setting = scored_plan.load(source, inputs, given)
         with progress_bar() as show:
             figures = write_report(

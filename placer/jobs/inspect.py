@@ -1,5 +1,6 @@
 """What is in a trace or in loads: skew, co-activation and drift."""
 
+from collections.abc import Iterator
 from itertools import combinations
 from pathlib import Path
 
@@ -97,15 +98,20 @@ def inspect(
     summaries = [
         _of_trace(each, drops or DropOptions()) if isinstance(each, Trace) else _of_loads(each) for each in loaded
     ]
-    differences = []
-    for first, second in combinations(summaries, 2):
-        shapes = [(each.num_experts, [layer.layer for layer in each.layers]) for each in (first, second)]
-        if shapes[0] == shapes[1]:
-            moved = [
-                _moved(np.array(a.loads), np.array(b.loads)) for a, b in zip(first.layers, second.layers, strict=True)
-            ]
-            differences.append(Difference(first.name, second.name, float(np.mean(moved))))
-    return Inspection(summaries, differences)
+    return Inspection(summaries, _differences(summaries))
+
+
+def _differences(summaries: list[WorkloadSummary]) -> list[Difference]:
+    """Between each two inputs that have the same layers and experts."""
+    tables = [
+        (each.name, [layer.layer for layer in each.layers], np.array([layer.loads for layer in each.layers]))
+        for each in summaries
+    ]
+    return [
+        Difference(first, second, _moved(first_loads, second_loads))
+        for (first, layers, first_loads), (second, other_layers, second_loads) in combinations(tables, 2)
+        if layers and layers == other_layers and first_loads.shape == second_loads.shape
+    ]
 
 
 def _of_trace(trace: Trace, drops: DropOptions) -> WorkloadSummary:
@@ -114,7 +120,11 @@ def _of_trace(trace: Trace, drops: DropOptions) -> WorkloadSummary:
         num_experts = max(num_experts, trace.scores.shape[2])
     steps, step_of = (None, None) if trace.step_ids is None else np.unique(trace.step_ids, return_inverse=True)
     # Servers fill dense layers with zeros, which no router with a top-k above 1 could choose.
-    rows = [row for row in range(len(trace.layers)) if trace.top_k == 1 or trace.topk_ids[:, row].any()]
+    busy = {
+        layer: _traced_layer(layer, chosen, num_experts, step_of)
+        for layer, chosen in zip(trace.layers, _by_layer(trace.topk_ids), strict=True)
+        if trace.top_k == 1 or chosen.any()
+    }
     return WorkloadSummary(
         name=trace.name,
         model=trace.model.name if trace.model else None,
@@ -126,11 +136,17 @@ def _of_trace(trace: Trace, drops: DropOptions) -> WorkloadSummary:
         num_experts=num_experts,
         top_k=trace.top_k,
         has_scores=trace.scores is not None,
-        layers=[_traced_layer(trace.layers[row], trace.topk_ids[:, row].copy(), num_experts, step_of) for row in rows],
-        idle_layers=[layer for row, layer in enumerate(trace.layers) if row not in rows],
+        layers=list(busy.values()),
+        idle_layers=[layer for layer in trace.layers if layer not in busy],
         warnings=[],
-        capacity=drop_rates(trace, [trace.layers[row] for row in rows], num_experts, drops) if rows else None,
+        capacity=drop_rates(trace, list(busy), num_experts, drops) if busy else None,
     )
+
+
+def _by_layer(topk_ids: Ints) -> Iterator[Ints]:
+    """Each layer's [tokens, top_k], contiguous. A token's choices are copied as one item, which is far quicker."""
+    whole = np.ascontiguousarray(topk_ids).view(f"V{topk_ids.shape[2] * topk_ids.itemsize}")
+    return (whole[:, row].copy().view(topk_ids.dtype) for row in range(whole.shape[1]))
 
 
 def _of_loads(loads: Loads) -> WorkloadSummary:
@@ -158,10 +174,8 @@ def _of_loads(loads: Loads) -> WorkloadSummary:
 def _traced_layer(layer: int, chosen: Ints, num_experts: int, step_of: Ints | None) -> LayerSummary:
     """`chosen` is [tokens, top_k], and `step_of` [tokens] counts from 0."""
     early, late = (np.bincount(half.ravel(), minlength=num_experts) for half in np.array_split(chosen, 2))
-    loads, step_skew = early + late, None
-    if step_of is not None:
-        cells = (step_of[:, None] * num_experts + chosen).ravel()
-        step_skew = _skew(np.bincount(cells, minlength=(step_of.max() + 1) * num_experts).reshape(-1, num_experts))
+    loads = early + late
+    step_skew = None if step_of is None else _step_skew(chosen, step_of, num_experts)
     # The mean absolute difference of two binomial counts of half the tokens each.
     noise = float(np.sqrt(2 / np.pi * loads * (1 - loads / len(chosen)).clip(0)).sum() / loads.sum())
     pair = _strongest_pair(chosen[:: -(-len(chosen) // _PAIR_TOKENS)], num_experts)
@@ -200,6 +214,15 @@ def _skew(steps: Ints) -> float:
     return float((steps.max(axis=1) / steps.mean(axis=1)).mean())
 
 
+def _step_skew(chosen: Ints, step_of: Ints, num_experts: int) -> float:
+    """`_skew` of a trace's steps, without a table of steps by experts, which can be far larger than the trace."""
+    end = (step_of.max() + 1) * num_experts
+    firsts = np.arange(0, end, num_experts, dtype=np.promote_types(np.min_scalar_type(end), np.uint32))
+    cells, counts = np.unique(firsts[step_of, None] + chosen.astype(firsts.dtype), return_counts=True)
+    starts = np.searchsorted(cells, firsts)
+    return float((np.maximum.reduceat(counts, starts) / np.add.reduceat(counts, starts)).mean() * num_experts)
+
+
 def _strongest_pair(chosen: Ints, num_experts: int) -> Pair | None:
     tokens, top_k = chosen.shape
     if top_k == 1:
@@ -208,13 +231,21 @@ def _strongest_pair(chosen: Ints, num_experts: int) -> Pair | None:
     pairs, counts = np.unique(ordered[:, low] * num_experts + ordered[:, high], return_counts=True)
     first, second = np.divmod(pairs, num_experts)
     share: Floats = np.bincount(ordered.ravel(), minlength=num_experts) / tokens
-    # A token that has chosen one expert has one choice fewer, among one expert fewer.
-    chance = share[first] * share[second] * (top_k - 1) / top_k * num_experts / max(num_experts - 1, 1)
+    chance = by_chance(share[first] * share[second], top_k, num_experts)
     best = np.argmax(counts / tokens - chance)
     together = float(counts[best] / tokens)
     return Pair((int(first[best]), int(second[best])), together, together / float(chance[best]))
 
 
+def by_chance(shares_multiplied: Floats, top_k: int, num_experts: int) -> Floats:
+    """The share of tokens that would choose both of two experts, if their choices were independent.
+
+    A token that has chosen one expert has one choice fewer, among one expert fewer.
+    """
+    return shares_multiplied * (top_k - 1) / top_k * num_experts / max(num_experts - 1, 1)
+
+
 def _moved(first: Ints, second: Ints) -> float:
-    """The total variation distance between two sets of loads, [experts]."""
-    return float(np.abs(first / first.sum() - second / second.sum()).sum() / 2)
+    """The total variation distance between two sets of loads, [experts], or its mean over [layers, experts]."""
+    shares = [each / each.sum(axis=-1, keepdims=True) for each in (first, second)]
+    return float(np.abs(shares[0] - shares[1]).sum(axis=-1).mean() / 2)

@@ -9,6 +9,8 @@ from ..core.arrays import Floats, Ints
 from ..core.topology import Network
 
 _RANKS_IN_A_ROW = 8
+_ROWS_IN_ONE_STACK = 16
+_BUS = 0.56  # From a rank's centre to the lines below and beside it.
 
 
 @dataclass(frozen=True)
@@ -76,25 +78,34 @@ def _fat_tree(network: Network, pairs: Ints, links: Ints) -> Floorplan:
 def of_cluster(num_ranks: int, num_servers: int, linked: bool) -> Floorplan:
     """A row for each server, above its switch. GPUs of the same index share a rail of the network, to their right.
 
+    Many servers stand in several stacks, so that the picture stays about square.
     Link loads are [2 kinds, 2 directions, ranks]: within a server and then between servers, sent and then received.
     """
     per_server, side = num_ranks // num_servers, 0.56 if linked else 0.88
     columns = per_server if num_servers > 1 else min(num_ranks, max(_RANKS_IN_A_ROW, int((2 * num_ranks) ** 0.5)))
     centres = _in_rows(num_ranks, columns)
+    if num_servers > _ROWS_IN_ONE_STACK:
+        num_stacks = round((num_servers / (columns + 1)) ** 0.5) or 1
+        stack, centres[:, 1] = np.divmod(centres[:, 1], -(-num_servers // num_stacks))
+        centres[:, 0] += stack * (columns + 1)
     kinds = [("its server", (0, 1)), ("the network", (1, 0))][: linked + (linked and num_servers > 1)]
-    wires = [centres[:, None] + np.outer([side / 2, 0.56], along) for _, along in kinds]
+    wires = [centres[:, None] + np.outer([side / 2, _BUS], along) for _, along in kinds]
     links = np.arange(2 * num_ranks * len(kinds)).reshape(-1, 2, num_ranks).transpose(0, 2, 1).reshape(-1, 2)
-    right, bottom = centres.max(axis=0)
-    buses = [[(0, row + 0.56), (right, row + 0.56)] for row in range(int(bottom) + 1) if linked]
-    if len(kinds) == 2:
-        buses += [[(column + 0.56, 0), (column + 0.56, bottom)] for column in range(columns)]
-    elif linked:
-        buses += [[(0, row + 0.56), (-0.5, row + 0.56)] for row in range(int(bottom) + 1)]
-        buses.append([(-0.5, 0.56), (-0.5, bottom + 0.56)])
+    buses = _buses(centres, columns, railed=num_servers > 1) if linked else []
     names = [f"Rank {rank} and {name}" for name, _ in kinds for rank in range(num_ranks)]
     return Floorplan(
         "Rank", centres, side, np.reshape(wires, (-1, 2, 2)), links, names, buses=np.reshape(buses, (-1, 2, 2))
     )
+
+
+def _buses(centres: Floats, columns: int, railed: bool) -> list[list[tuple[float, float]]]:
+    """A line below each row, and a rail beside each column. Without rails, the rows are one server's and are joined."""
+    firsts, reach = centres[::columns].tolist(), 0 if railed else 0.5
+    rows = [[(x - reach, y + _BUS), (x + columns - 1, y + _BUS)] for x, y in firsts]
+    bottoms = dict(centres.tolist())  # By x, since a column's last rank is its lowest.
+    if railed:
+        return rows + [[(x + _BUS, 0), (x + _BUS, bottom)] for x, bottom in bottoms.items()]
+    return [*rows, [(-reach, _BUS), (-reach, bottoms[0] + _BUS)]]
 
 
 def _in_rows(count: int, columns: int) -> Floats:

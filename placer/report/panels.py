@@ -13,6 +13,8 @@ from .style import MUTED, Spec, figure, rounded
 _WIDTH_PX, _TALLEST_PX, _LARGEST_UNIT_PX = 1100, 480, 76
 _HEADING_PX, _MARGINS_PX = 44, 40
 
+SILENT = {"hoverinfo": "skip", "showlegend": False}
+
 
 @dataclass(frozen=True)
 class Panels:
@@ -73,14 +75,11 @@ class Panels:
     def switches(self) -> Spec:
         x, y = rounded(self.plan.switches.T, 5)
         marker = {"size": min(max(0.4 * self.unit_px, 4), 13), "color": "white", "line": {"color": MUTED, "width": 1}}
-        return {"type": "scatter", "mode": "markers", "x": x, "y": y, "marker": marker, "cliponaxis": False, **_SILENT}
-
-
-_SILENT = {"hoverinfo": "skip", "showlegend": False}
+        return {"type": "scatter", "mode": "markers", "x": x, "y": y, "marker": marker, "cliponaxis": False, **SILENT}
 
 
 def lines(segments: Floats, colour: str, width_px: float) -> Spec:
     """One trace for `segments` [lines, 2 ends, 2]."""
     gaps = np.full((len(segments), 1, 2), np.nan)
     x, y = rounded(np.concatenate([segments, gaps], axis=1).reshape(-1, 2).T, 5)
-    return {"type": "scatter", "mode": "lines", "x": x, "y": y, "line": {"color": colour, "width": width_px}, **_SILENT}
+    return {"type": "scatter", "mode": "lines", "x": x, "y": y, "line": {"color": colour, "width": width_px}, **SILENT}

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..core.wording import rounded_up
+
 Spec = dict[str, Any]
 
 INK, MUTED, BUS, RULE = "#1c2430", "#5f6b7a", "#cfd5de", "#e4e8ee"
@@ -24,7 +26,7 @@ BALANCE = "Busiest rank's tokens over the mean"
 # A bar's label, which turns and shrinks to fit.
 INSIDE = {"textposition": "inside", "insidetextanchor": "middle", "textfont": {"size": 11}}
 
-MOST_ROWS = 60  # With more, only some have a label.
+MOST_ROWS = 64  # With more, only some have a label.
 _LONGEST_LABEL = 44
 
 
@@ -95,13 +97,5 @@ def decimals(value: float, digits: int) -> int:
     return max(digits - 1 - math.floor(math.log10(value)), 0) if value > 0 else 0
 
 
-def rounded_up(error: float, places: int) -> str:
-    return f"{math.ceil(error * 10**places) / 10**places:,.{places}f}"
-
-
 def gain_text(share: float, error: float | None) -> str:
     return f"{share:z.1%}" + ("" if error is None else f" ± {rounded_up(100 * error, 1)}")
-
-
-def counted(count: int, noun: str, plural: str = "") -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"

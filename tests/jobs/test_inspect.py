@@ -40,6 +40,12 @@ def test_recorded_steps_and_dense_layers_of_a_trace():
     assert summary.layers[0].step_skew == 2  # 3 over 1.5, and 1 over 0.5
 
 
+def test_steps_of_unequal_size_count_equally():
+    # Of 4 experts. Step 7 has loads 3, 2, 1, 0 against a mean of 1.5, and step 2 has 0, 0, 1, 1 against 0.5.
+    trace = Trace(np.array([[[0, 1]], [[0, 1]], [[2, 0]], [[3, 2]]]), step_ids=np.array([7, 7, 7, 2]))
+    assert placer.inspect(trace).workloads[0].layers[0].step_skew == pytest.approx((3 / 1.5 + 1 / 0.5) / 2)
+
+
 def test_one_token_of_top_1_has_no_pair_or_drift():
     (layer,) = summary_of(Trace(np.array([[[1]]]))).layers
     assert (layer.pair, layer.drift, layer.loads) == (None, None, [0, 1])

@@ -293,7 +293,7 @@ def test_the_command_follows_the_options_and_repeats_its_bytes(placer_command, s
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("plan.json -o old.html", "give the traces"),
+        ("plan.json -o old.html", "add the INPUT"),
         ("plan.json chat.npz -o plan.json", "also an input"),
         ("plan.json chat.npz -o figure.png", "End its name in .html"),
         ("plan.json chat.npz -o missing/report.html", "no folder"),

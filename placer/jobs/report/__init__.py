@@ -1,7 +1,9 @@
 """Writing one page of pictures, for a plan or for a batch's output folder."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ...core.cluster import Cluster
 from ...core.errors import InputError
@@ -10,19 +12,16 @@ from ...core.options import Options
 from ...core.parallel import Progress, Workers
 from ...core.plan import Plan
 from ...core.replicas import ReplicaOptions, ReplicaPlan
-from ...formats.files import require_distinct, require_writable, write_whole
+from ...formats.files import write_whole
+from ...formats.outputs import require_output
 from ...formats.summary import JSON_NAME, Summary, read_summary
 from ...report.page import render
 from ...report.sweep import sweep_page
-from ..evaluate import study_plan
 from ..inputs import Inputs, ModelLike
-from ..plans import load_plan_and_inputs
-from ..replicas.evaluate import study_plan as study_replicas
-from ..replicas.results import ReplicaEvaluation
-from ..replicas.setting import ReplicaPlanLike
-from ..study import Evaluation
-from .replicas import replicas_page
-from .shards import shards_page
+
+if TYPE_CHECKING:
+    from ..replicas.results import ReplicaEvaluation
+    from ..study import Evaluation
 
 Source = Plan | ReplicaPlan | str | Path
 
@@ -37,10 +36,10 @@ def write_report(
     output: str | Path,
     before: str | None = None,
     ranks: int | None = None,
-    placement: ReplicaPlanLike | None = None,
+    placement: ReplicaPlan | str | Path | None = None,
     jobs: int | None = None,
     on_progress: Progress | None = None,
-) -> Evaluation | ReplicaEvaluation | Summary:
+) -> "Evaluation | ReplicaEvaluation | Summary":
     """Write a self-contained HTML page, and return the figures that it shows.
 
     `source` is a plan of either kind, which is scored on `inputs` exactly as `evaluate` or `evaluate_replicas` would,
@@ -48,14 +47,19 @@ def write_report(
     the plan's: by default the best one.
     """
     listed = list(inputs) if isinstance(inputs, Sequence) and not isinstance(inputs, str) else [inputs]
-    require_page(output, [source, *listed, model, hardware, placement])
-    if isinstance(source, str | Path) and is_batch(source):
-        if listed or any(each is not None for each in (model, hardware, options, before, ranks, placement)):
-            raise InputError(f"{source}: a batch's summary is drawn as it is. Give no inputs or settings")
-        return _write_sweep(Path(source), output)
+    require_page(output, source, listed, [model, hardware, options, before, ranks, placement])
+    if folder := batch_folder(source):
+        summary = read_summary(folder)
+        write_whole(output, render(sweep_page(summary, folder.resolve().name)))
+        return summary
 
-    if not listed:
-        raise InputError(f"give the traces to score the plan on, or a batch's output folder, which has a {JSON_NAME}")
+    # Scoring brings in numba and the solvers, which take longer to import than a sweep does to draw.
+    from ..evaluate import study_plan as study_shards
+    from ..plans import load_plan_and_inputs
+    from ..replicas.evaluate import study_plan as study_replicas
+    from .replicas import replicas_page
+    from .shards import shards_page
+
     workers = Workers(jobs, on_progress)
     plan, workloads = load_plan_and_inputs(source, inputs, model, ranks, placement)
     evaluation: Evaluation | ReplicaEvaluation
@@ -68,24 +72,32 @@ def write_report(
         else:
             if isinstance(hardware, Cluster) or isinstance(options, ReplicaOptions) or ranks is not None:
                 raise InputError("the plan places shards, which take Hardware and Options, and no ranks")
-            page, evaluation = shards_page(*study_plan(plan, workloads, model, hardware, options), before, workers)
+            page, evaluation = shards_page(*study_shards(plan, workloads, model, hardware, options), before, workers)
     write_whole(output, render(page))
     return evaluation
 
 
-def is_batch(source: str | Path) -> bool:
-    return Path(source).name == JSON_NAME or Path(source, JSON_NAME).is_file()
+def batch_folder(source: Source) -> Path | None:
+    """The output folder of a batch, if `source` is one or its summary."""
+    if not isinstance(source, str | Path):
+        return None
+    folder = Path(source).parent if Path(source).name == JSON_NAME else Path(source)
+    return folder if os.path.isfile(folder / JSON_NAME) else None  # noqa: PTH113, since a name may be too long.
 
 
-def require_page(output: str | Path, sources: Sequence[object]) -> None:
-    """Fail before the work if `output` cannot be the page. Those of `sources` that are paths must survive."""
-    require_distinct(output, [each for each in sources if isinstance(each, str | Path)])
+def require_page(output: str | Path, source: Source, inputs: Sequence[object], settings: Sequence[object]) -> None:
+    """Fail before the work if these cannot make a page at `output`. `settings` are None unless they were given."""
+    require_output(output, [source, *inputs, *settings])
     if Path(output).suffix.lower() not in ("", ".html", ".htm"):
         raise InputError(f"{output}: a report is a web page, whose buttons save PNG and SVG. End its name in .html")
-    require_writable(output)
-
-
-def _write_sweep(source: Path, output: str | Path) -> Summary:
-    summary, folder = read_summary(source), source if source.is_dir() else source.parent
-    write_whole(output, render(sweep_page(summary, folder.resolve().name)))
-    return summary
+    if batch_folder(source):
+        if inputs or any(each is not None for each in settings):
+            raise InputError(
+                f"{source}: a batch's summary is drawn as it is. Give no inputs, and no options for scoring"
+            )
+    elif not inputs:
+        name = source if isinstance(source, str | Path) else "the plan"
+        raise InputError(
+            f"{name}: it is not a batch's output folder, which has a {JSON_NAME}. For a plan, add the INPUT to score "
+            "it on, as in: placer report plan.json trace.npz -o report.html"
+        )

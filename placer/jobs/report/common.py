@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from ...core.choices import Basis
 from ...core.errors import InputError
+from ...core.wording import counted
 from ...cost.capacity_report import CapacityReport
-from ...report.style import counted
 from .pairs import MAX_PAIRED_EXPERTS
 
 MAX_CELLS = 200_000_000  # In the matrices of all layers together.

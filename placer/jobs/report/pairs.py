@@ -10,6 +10,7 @@ from ...cost.replicas.moments import co_activation
 from ...report.matrices import CO_ACTIVATION, co_activation_figure, seating_order
 from ...report.page import Chart
 from ...report.style import Spec
+from ..inspect import by_chance
 
 MAX_PAIRED_EXPERTS = 1024
 _PAIR_TOKENS = 50_000
@@ -49,7 +50,6 @@ class Pairs:
             tokens += len(choices)
         together /= sum(weight for _, weight in self._traces)
         share = together.sum(axis=1) / (top_k - 1)
-        # As in `placer inspect`: a token that has chosen one expert has one choice fewer, among one expert fewer.
-        chance = np.outer(share, share) * (top_k - 1) / top_k * count / (count - 1)
+        chance = by_chance(np.outer(share, share), top_k, count)
         known = (np.maximum(chance, together) * tokens >= _FEWEST_PAIRS) & ~np.eye(count, dtype=bool)
         return np.divide(together, chance, out=np.full_like(chance, np.nan), where=known), tokens

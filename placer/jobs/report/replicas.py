@@ -6,18 +6,19 @@ from ...core.arrays import Floats, Ints
 from ...core.cluster import Cluster
 from ...core.parallel import Workers
 from ...core.replicas import ReplicaPlan
+from ...core.wording import counted
 from ...cost.replicas.demand import TokenDemand, TracedStepDemand
 from ...cost.replicas.dispatch import Replicas
 from ...cost.replicas.score import Marks, Scorer
 from ...cost.replicas.timing import Flows
 from ...report import floorplan
-from ...report.experts import SLOTS, slots_figure
 from ...report.findings import Contender, Contest, Usage
 from ...report.loads import load_charts, load_figures
 from ...report.overview import overview
 from ...report.page import Page, Section, Table, View, pack
 from ...report.search import search_section
-from ...report.style import BLUE, SERIES, counted, gain_text
+from ...report.slots import SLOTS, slots_figure
+from ...report.style import BLUE, SERIES, gain_text
 from ..replicas.evaluate import baselines_of
 from ..replicas.results import Gain, ReplicaEvaluation, ReplicaRow
 from ..replicas.study import Entry, ReplicaStudy
