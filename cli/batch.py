@@ -9,7 +9,7 @@ import click
 
 import placer
 
-from . import solve
+from . import options, solve
 
 _SWEPT = ("topology", "tflops", "link_bandwidth", "batch", "slots")
 # A job has one input, so it has no use for weights.
@@ -19,16 +19,27 @@ _NOT_FROM_SOLVE = ("inputs", "output", "weights", "jobs")
 def _options_of_solve() -> list[click.Parameter]:
     shared = [copy(each) for each in solve.command.params if each.name not in _NOT_FROM_SOLVE]
     for each in shared:
-        if isinstance(each, click.Option) and each.name in _SWEPT:
-            each.multiple, each.help = True, f"{each.help}  [repeat to sweep]"
+        if not isinstance(each, click.Option) or each.is_flag:
+            continue
+        each.multiple = True
+        if each.name in _SWEPT:
+            each.help = f"{each.help}  [repeat to sweep]"
+        else:
+            each.callback = _given_once
     return shared
 
 
+def _given_once(context: click.Context, option: click.Parameter, values: tuple[object, ...]) -> object:
+    """A repeat looks like a sweep, but click would keep only the last value."""
+    if len(values) > 1:
+        swept = ", ".join(f"--{name.replace('_', '-')}" for name in _SWEPT)
+        raise click.UsageError(f"{option.opts[0]} is repeated, but only {swept} can be swept. Run a batch for each")
+    return values[0] if values else None
+
+
 @click.command("batch")
-@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
-@click.option(
-    "-o", "--output", metavar="OUT", required=True, type=click.Path(path_type=Path), help="The folder to write to."
-)
+@click.argument("folder", metavar="DIR", type=options.PATH)
+@click.option("-o", "--output", metavar="OUT", required=True, type=options.PATH, help="The folder to write to.")
 @click.option("--dry-run", is_flag=True, help="List what would run, and write nothing.")
 @click.option("--exclude", metavar="PATTERN", multiple=True, help="Pass over such names or paths, as in 'old/*'.")
 @click.option("--jobs", type=int, help="Cores to use. Results do not depend on it.  [default: all]")

@@ -140,6 +140,8 @@ def test_batch_has_every_option_of_solve():
         (("--ranks", 4, "--slots", 8, "--topology", "mesh:2x2"), "--topology is for shards"),
         (("--model", "mixtrall"), "no such file or preset"),
         (("--placement", "missing.yaml"), "missing.yaml: cannot read it"),
+        (("--placement", "traces/a.npz"), "no input is such a folder"),
+        (("--ranks", 4, "--ranks", 2, "--slots", 8), "--ranks is repeated, but only --topology,"),
         (("--jobs", 0), "--jobs is 0"),
     ],
 )

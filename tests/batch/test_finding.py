@@ -132,6 +132,16 @@ def test_the_files_of_one_dump_are_one_job(put):
     assert states(dry(folder="traces/trt")) == {".": "pending"}
 
 
+def test_a_placement_reaches_only_the_dumps_that_count_slots(put):
+    put("a.npz")
+    put("trt/meta_info.json", {"num_experts": 8, "num_experts_per_token": 2})
+    save_file({"0_0": np.arange(1, 9)}, "traces/trt/rank0.safetensors")
+    reverse = placer.ReplicaPlan({0: np.arange(8)[::-1].reshape(4, 2)})
+    recipe = placer.Recipe(ranks=4, slots=8, options=placer.ReplicaOptions(effort="quick"), placement=reverse)
+    assert not placer.batch("traces", "out", recipe, jobs=1).failed
+    assert placer.read_plan("out/plans/trt.plan.json").inputs == recipe.solve("traces/trt").plan.inputs
+
+
 @pytest.mark.parametrize(
     ("content", "exclude", "complaint"),
     [
@@ -207,7 +217,7 @@ def test_patterns_exclude_by_name_or_path(put):
     ("folder", "output", "complaint"),
     [
         ("missing", "out", "not a folder"),
-        ("traces/a.npz", "out", "`placer solve` takes single files"),
+        ("traces/a.npz", "out", "for one trace use `placer solve`"),
         ("traces/notes", "out", r"no traces or dumps \(skipped summary.md"),
         ("traces", "traces", "among the traces"),
         ("traces", "traces/a.npz", "not a folder"),

@@ -74,6 +74,17 @@ def test_a_batch_killed_and_then_interrupted_resumes_to_the_same_plans(put, alon
     assert_whole(paths, alone)
 
 
+def test_ctrl_c_while_a_worker_starts_prints_no_traceback(put, start, tmp_path):
+    put("a.npz")
+    # Python runs this before anything else. In a worker, it presses Ctrl-C for the whole group, as a terminal does.
+    (tmp_path / "sitecustomize.py").write_text(
+        "import os, signal, sys\nif 'popen_loky' in ' '.join(sys.orig_argv): os.killpg(0, signal.SIGINT)\n"
+    )
+    run = start("placer", "batch", "traces", "-o", "out", *FLAGS, env=os.environ | {"PYTHONPATH": str(tmp_path)})
+    assert run.communicate(timeout=60) == ("", "Interrupted.\n")
+    assert run.returncode == 130
+
+
 def test_two_runs_on_one_output_take_turns(put, alone, start):
     paths = [put(f"{seed}.npz", seed) for seed in range(3)]
     Path("out/.placer-batch").mkdir(parents=True)

@@ -43,8 +43,7 @@ class _Folder:
 def find_inputs(folder: Path, output: Path, exclude: Sequence[str], workers: Workers) -> Found:
     """Everything in and below `folder`, by name. Hidden files and folders are not looked at."""
     if not folder.is_dir():
-        fix = "`placer solve` takes single files" if folder.exists() else "Check the path"
-        raise InputError(f"{folder}: it is not a folder. {fix}")
+        raise InputError(f"{folder}: it is not a folder. Check the path, or for one trace use `placer solve`")
     search = _Search(folder.absolute(), output, exclude)
     folders = list(search.walk())
     files = [path for each in folders for path in each.files]

@@ -13,6 +13,7 @@ import numpy as np
 from ...core.errors import InputError
 from ...core.parallel import Workers
 from ...core.version import VERSION
+from ...formats.dumps import tensorrt_llm
 from ...formats.summary import Setting
 from ..recipe import Recipe
 from .finding import Input
@@ -45,14 +46,18 @@ def list_jobs(inputs: Sequence[Input], sweep: Sweep, workers: Workers) -> list[J
         raise InputError(f"that makes {count:,} jobs, and the limit is {MAX_JOBS:,}. Split the folder or the sweep")
 
     @cache
-    def recipe_for(config: Path | None, setting: Setting) -> tuple[Recipe, str]:
+    def recipe_for(config: Path | None, setting: Setting, counts_slots: bool) -> tuple[Recipe, str]:
+        """Only an input that `counts_slots` needs the placement that ran."""
         recipe = sweep.recipes[setting]
         placement = Path(recipe.placement) if isinstance(recipe.placement, str) else recipe.placement
-        recipe = replace(recipe, model=config or recipe.model, placement=placement).loaded()
+        recipe = replace(recipe, model=config or recipe.model, placement=placement if counts_slots else None).loaded()
         return recipe, sha256(msgspec.json.encode(recipe, enc_hook=_content_of)).hexdigest()
 
     for setting in sweep.recipes:  # A fault here is the caller's, not one job's.
-        recipe_for(None, setting)
+        if recipe_for(None, setting, True)[0].placement and not any(tensorrt_llm.matches(i.files) for i in inputs):
+            raise InputError(
+                "--placement is for TensorRT-LLM's statistics, and no input is such a folder. Leave it out"
+            )
 
     def jobs_of(source: Input) -> list[Job]:
         # The suffix stays, since a.npz may lie beside a.csv. A name is made of names that exist, so it has no "..".
@@ -68,7 +73,7 @@ def list_jobs(inputs: Sequence[Input], sweep: Sweep, workers: Workers) -> list[J
             # A plan names its input.
             content = os.fsencode(source.path.name), [(os.fsencode(f.name), _content_of(f)) for f in source.files]
             for index, job in enumerate(jobs):
-                recipe, digest = recipe_for(source.config, job.setting)
+                recipe, digest = recipe_for(source.config, job.setting, tensorrt_llm.matches(source.files))
                 key = sha256(msgspec.json.encode([VERSION, content, digest])).hexdigest()
                 jobs[index] = replace(job, recipe=recipe, key=key, stamp=stamp)
         except InputError as error:

@@ -2,10 +2,14 @@
 
 import os
 import signal
+import sys
 import threading
 import time
 import warnings
+from collections.abc import Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
+from multiprocessing import resource_tracker
 
 from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 
@@ -45,11 +49,12 @@ class Processes:
         threads = self._shares.pop(0) if self._shares else 1
         executor = self._idle.pop() if self._idle else _new_executor()
         future: Future[Outcome]
-        try:
-            future = executor.submit(solve_job, job.input.path, job.recipe, threads)
-        except BrokenProcessPool:
-            executor = _new_executor()
-            future = executor.submit(solve_job, job.input.path, job.recipe, threads)
+        with _holding_ctrl_c():  # An executor starts its process with its first job.
+            try:
+                future = executor.submit(solve_job, job.input.path, job.recipe, threads)
+            except BrokenProcessPool:
+                executor = _new_executor()
+                future = executor.submit(solve_job, job.input.path, job.recipe, threads)
         self._busy[future] = executor, threads
         self._free_cores -= threads
         return future
@@ -65,6 +70,20 @@ class Processes:
     def close(self) -> None:
         for executor in (*self._idle, *(executor for executor, _ in self._busy.values())):
             executor.shutdown(kill_workers=True)
+
+
+@contextmanager
+def _holding_ctrl_c() -> Iterator[None]:
+    """A process inherits the blocked signal, so Ctrl-C cannot break into its imports, before `_follow` has run."""
+    if sys.platform == "win32":
+        yield
+        return
+    resource_tracker.ensure_running()  # Started along with the process, it would unblock the signal.
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _new_executor() -> ProcessPoolExecutor:

@@ -13,13 +13,13 @@ from typing import Literal
 from zipfile import BadZipFile, ZipFile
 
 from ...core.errors import InputError
-from ...formats import dumps, load_table, traces
+from ...formats import dumps, traces
 from ...formats.dumps import routed_experts, sglang_recorder, tensorrt_llm, vllm_counts
 from ...formats.limits import MAX_TRACE_BYTES
 from ...formats.opened import HEAD_BYTES, Opened, opened
 from ...formats.runtimes import is_placement
+from ...formats.tables.columns import is_header
 from ...formats.traces import hd_moe, json_lines, npz
-from ...formats.traces.columns import is_header
 from ...formats.workloads import read_workload
 
 _TRACE_SUFFIXES = {".npz", ".npy", ".pt", ".json", ".jsonl", ".ndjson", ".csv", ".tsv"}
@@ -79,8 +79,8 @@ def _by_content(source: Opened, path: Path) -> Role | None:
     if dump_format is routed_experts:
         found = len(list(islice(_ROUTED.finditer(source.file.read()), 2)))
         return Role("responses" if found > 1 else "response")
-    trace_format = traces.find_format(source.head)
-    if dump_format or load_table.matches(source) or trace_format not in (None, hd_moe, json_lines, npz):
+    trace_format = traces.find_format(source)
+    if dump_format or trace_format not in (None, hd_moe, json_lines, npz):
         return _WORKLOAD
     # The other readers take any JSON object, JSON Lines or archive, in order to say what it lacks.
     keys = list(set(_JSON_KEY.findall(source.head.decode(errors="replace"))))

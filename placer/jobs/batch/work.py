@@ -18,9 +18,8 @@ Outcome = tuple[Plan | ReplicaPlan, Result]
 def solve_job(inputs: Inputs, recipe: Recipe, threads: int) -> Outcome:
     solution = recipe.solve(inputs, jobs=threads)
     evaluation = solution.evaluation
-    return solution.plan, _of_replicas(evaluation) if isinstance(evaluation, ReplicaEvaluation) else _of_shards(
-        evaluation
-    )
+    result = _of_replicas(evaluation) if isinstance(evaluation, ReplicaEvaluation) else _of_shards(evaluation)
+    return solution.plan, result
 
 
 def _of_shards(evaluation: "Evaluation") -> Result:
