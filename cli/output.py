@@ -6,17 +6,17 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from io import TextIOWrapper
+from textwrap import fill
 from typing import Any
 
 import click
 import msgspec
 from rich import box
-from rich.console import Console
+from rich.console import Console, ConsoleOptions, RenderResult
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
-from placer.core.wording import counted as counted
-from placer.core.wording import rounded_up
+from placer.core.wording import counted, rounded_up
 
 
 class _Output(Console):
@@ -38,9 +38,20 @@ def print_json(document: object) -> None:
     click.echo(msgspec.json.format(msgspec.json.encode(document)))
 
 
+class _Table(Table):
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        """Where it would not fit, headings break before names and numbers do."""
+        if console.measure(self, options=options.update_width(2 * options.max_width)).maximum > options.max_width:
+            for column in self.columns:
+                width = max((len(line) for cell in column.cells for line in str(cell).splitlines()), default=1)
+                lines = (fill(line, width or 1, break_long_words=False) for line in str(column.header).splitlines())
+                column.header = "\n".join(lines)
+        return super().__rich_console__(console, options)
+
+
 def new_table(first: str, *others: str) -> Table:
     """A table of one column of names and some of numbers."""
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    table = _Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     table.add_column(first, overflow="fold")
     for header in others:
         table.add_column(header, justify="right", overflow="fold")

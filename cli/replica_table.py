@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from placer.jobs.replicas.results import Change, Evidence, Gain, ReplicaEvaluation, ReplicaRow
     from placer.jobs.replicas.solve import ReplicaSolution
 
+_UNEVEN = 1.1  # Times the best baseline's balance.
+
 Column = tuple[str, Callable[["ReplicaRow"], str]]
 
 
@@ -103,6 +105,8 @@ def _legend(evaluation: ReplicaEvaluation) -> list[str]:
         lines.append("Cross-server: choices of an expert that another server serves.")
     if plan.leaving is not None and plan.total_us is None:
         lines[-1] += " Fewer need not be faster."
+    if plan.total_us is not None and plan.balance > _UNEVEN * min(row.balance for row in evaluation.baselines):
+        lines.append("A baseline is far better balanced, so it may be the faster at a larger --batch.")
     aim = "modelled time" if plan.total_us else "balance" if plan.batch_balance is None else "the batch estimate"
     return [*lines, f"Gain: in {aim}, on the same steps; +- is two standard errors."]
 

@@ -68,7 +68,7 @@ def print_evaluation(out: Console, evaluation: Evaluation) -> None:
 
 def microseconds(value: float, plan: Row, rounded: Callable[[float], int] = round) -> str:
     """With enough decimals to show the plan's total to three or four digits."""
-    decimals = min(max(2 - math.floor(math.log10(plan.total_us)), 1), 6)
+    decimals = min(max(2 - math.floor(math.log10(plan.total_us)), int(plan.total_us < 1000)), 6)
     return f"{rounded(value * 10**decimals) / 10**decimals:,.{decimals}f}"
 
 

@@ -44,3 +44,9 @@ def test_an_installed_placer_solves_the_sample(programs, tmp_path, source):
         run(programs / "placer", *arguments.split(), folder=tmp_path)
     assert placer.read_plan(tmp_path / "plan.json").hardware.tflops == 10
     assert "granite-3.1-1b-a400m" in (tmp_path / "a.html").read_text()
+
+    (tmp_path / "chat.txt").write_text("Hello")
+    command = [programs / "placer", "record", "model", "chat.txt", "-o", "chat.npz"]
+    refused = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert (refused.returncode, refused.stderr.count("\n")) == (2, 1)
+    assert "[torch]" in refused.stderr
