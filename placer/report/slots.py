@@ -8,7 +8,7 @@ from .panels import lines
 from .style import BLUES, INSIDE, MUTED, Spec, axis, figure, rounded
 
 _ROOMY_RANKS = 48  # Up to so many have level labels.
-_MOST_RANKS = 160  # With more in view, slots would be thinner than their outlines.
+_MOST_RANKS = 80  # With more in view, labels are too small to read.
 
 SLOTS = Chart(
     "placement",
