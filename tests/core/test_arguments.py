@@ -50,3 +50,27 @@ def test_one_pattern_is_not_taken_for_a_list_of_letters(tmp_path):
 
 def test_functions_can_be_sent_to_other_processes():
     assert pickle.loads(pickle.dumps(placer.solve)) is placer.solve
+
+
+@pytest.mark.parametrize(
+    ("kind", "field", "value"),
+    [
+        (placer.Hardware, "link_bandwidth", "50GB"),
+        (placer.Hardware, "tile", 6.5),
+        (placer.ReplicaOptions, "layers", 0),  # It would pass for no choice of layers.
+        (placer.ReplicaOptions, "layers", "0-3"),
+        (placer.ReplicaOptions, "seed", True),  # No plan with it could be read.
+        (placer.Policies, "migrate", "no"),
+        (placer.Trace, "topk_ids", [[[0, 1]]]),
+    ],
+)
+def test_a_field_of_the_wrong_type_is_named(kind, field, value):
+    with pytest.raises(placer.InputError, match=f"{kind.__name__}: `{field}` is"):
+        kind(**{field: value})
+
+
+def test_a_plan_made_with_numpy_numbers_and_a_range_can_be_written(tmp_path):
+    options = placer.ReplicaOptions(layers=range(2), batch=np.int64(64), weights=np.ones(1), effort="quick")
+    placer.write_plan(placer.solve_replicas("sample", np.int64(4), 32.0, options=options).plan, tmp_path / "plan.json")
+    written = placer.read_plan(tmp_path / "plan.json").options
+    assert (written.layers, written.batch, written.weights) == ((0, 1), 64, (1.0,))
