@@ -20,7 +20,6 @@ from ..core.trace import Trace
 
 DROPPED = -1  # In place of an expert's id.
 DEFAULT_GROUP = 1024
-_CHUNK_CHOICES = 1 << 16  # Sorted at a time, to stay in the processor's cache.
 
 
 @dataclass(frozen=True)
@@ -72,48 +71,31 @@ class Capacity:
         workload.require_ordered_scores()
 
     def queue(self, trace: Trace, layer: int, tokens: Ints) -> "Queues":
-        """Line up the choices of the trace's `tokens` [batches, batch] in one decoder layer."""
-        row, (num_batches, batch) = trace.layers.index(layer), tokens.shape
+        """The choices of the trace's `tokens` [batches, batch] in one decoder layer."""
+        row = trace.layers.index(layer)
         chosen = np.ascontiguousarray(trace.topk_ids[:, row][tokens], np.int16)
-        # A short group is filled up with tokens that choose an expert past the last.
-        missing = -batch % self.group_size
-        filled = np.pad(chosen, ((0, 0), (0, missing), (0, 0)), constant_values=self.num_experts)
-        ahead = _count_ahead(filled.reshape(-1, self.group_size, self.top_k), self.num_experts + 1)
-        scores = None if trace.scores is None else trace.scores[:, row]
-        return Queues(chosen, ahead.reshape(num_batches, -1, self.top_k)[:, :batch], tokens, scores)
+        return Queues(chosen, tokens, None if trace.scores is None else trace.scores[:, row])
 
 
 @dataclass(frozen=True)
 class Queues:
-    """One layer's choices in line, which is the same whatever the capacity factor."""
+    """One layer's choices, before any limit. The routing loads numba, which `placer inspect` can mostly do without."""
 
     chosen: Ints  # [batches, batch, top_k]
-    ahead: Ints  # [batches, batch, top_k], the group's earlier choices of the same expert
     tokens: Ints  # [batches, batch], rows of `scores`
     scores: Floats | None  # [trace tokens, experts]
 
     def route(self, capacity: Capacity) -> Ints:
         """The expert that serves each choice, or DROPPED, [batches, batch, top_k]."""
-        served = np.where(self.ahead < capacity.places, self.chosen, np.int16(DROPPED))
+        from .capacity_routing import admit
+
+        return self.rescue(admit(self.chosen, capacity.num_experts, capacity.group_size, capacity.places), capacity)
+
+    def rescue(self, served: Ints, capacity: Capacity) -> Ints:
+        """Apply the rule for overflow to the choices that `served` has dropped, in place."""
         if capacity.overflow == "next-best":
-            from .capacity_overflow import reroute  # It loads numba, which `placer inspect` can do without.
+            from .capacity_routing import reroute
 
             assert self.scores is not None
             reroute(served, self.tokens, self.scores, capacity.group_size, capacity.places)
         return served
-
-
-def _count_ahead(groups: Ints, num_experts: int) -> Ints:
-    """For `groups` [groups, group size, top_k], how many choices are ahead of each in its expert's queue."""
-    num_groups, size, top_k = groups.shape
-    ahead, stride = np.empty(groups.shape, np.int32), max(_CHUNK_CHOICES // max(size * top_k, num_experts), 1)
-    for start in range(0, num_groups, stride):
-        chunk = groups[start : start + stride].transpose(0, 2, 1)
-        # With this many groups at a time, the queues' numbers fit 16 bits, which numpy sorts in linear time.
-        queue = (chunk + np.arange(len(chunk))[:, None, None] * num_experts).astype(np.uint16).ravel()
-        lengths, places = np.bincount(queue), np.empty(len(queue), np.int32)
-        places[np.argsort(queue, kind="stable")] = np.arange(len(queue)) - np.repeat(
-            lengths.cumsum() - lengths, lengths
-        )
-        ahead[start : start + stride] = places.reshape(chunk.shape).transpose(0, 2, 1)
-    return ahead

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from placer import Cluster
 from placer.core.choices import Dispatch
+from placer.cost.replicas.counting import tally
 from placer.cost.replicas.demand import Sample, Steps
 from placer.cost.replicas.dispatch import Fleet, Replicas
 from placer.cost.replicas.moments import step_moments, token_moments
@@ -89,6 +90,19 @@ def test_experts_that_are_chosen_together_vary_together():
     assert moments.mean == pytest.approx([50] * 4)
     assert moments.covariance[0] == pytest.approx([25, 25, -25, -25], abs=0.1)  # 100 * (1/2 - 1/4) and 100 * -1/4
     assert moments.together[0].tolist() == [0, 0.5, 0, 0]
+
+
+def test_differences_that_the_sequences_disagree_on_are_taken_for_error():
+    # Expert 0 has 3 of 4 sequences. The shares' errors have a variance of 2 * (3 / 16**2 + 9 / 16**2) = 3 / 32,
+    # against 2 / 16 for the shares themselves, so a quarter of their difference is left.
+    choices, sequences = np.repeat([[0], [0], [0], [1]], 64, axis=0), np.arange(256) // 64
+    assert token_moments(choices, 2, 160, "decode", 1, sequences).mean == pytest.approx([90, 70])
+    agreeing = np.tile([[0], [0], [0], [1]], (64, 1))
+    assert token_moments(agreeing, 2, 160, "decode", 1, sequences).mean == pytest.approx([120, 40])
+
+
+def test_dropped_choices_are_not_counted():
+    assert tally(np.array([[0, 2], [-1, 2], [1, -1]]), np.array([0, 0, 1]), 3).tolist() == [[1, 0, 2], [0, 1, 0]]
 
 
 def test_steps_count_alike_whatever_their_size():

@@ -5,9 +5,21 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from placer import Cluster, InputError, ReplicaOptions, ReplicaPlan, Trace, evaluate_replicas, solve_replicas
+from placer import (
+    Cluster,
+    InputError,
+    ReplicaOptions,
+    ReplicaPlan,
+    Trace,
+    evaluate_replicas,
+    read_model,
+    solve_replicas,
+)
 from placer.core.choices import Dispatch
 from placer.core.loads import Loads
+from placer.core.replicas import default_layout
+from placer.jobs.replicas.evaluate import study_plan
+from placer.solve.replicas.layer import LayerSearch
 
 CLUSTER = Cluster(gpus_per_server=2, tflops=100, memory_bandwidth=1e5, link_bandwidth=100, network_bandwidth=1)
 
@@ -109,6 +121,36 @@ def test_a_few_steps_are_not_enough_evidence():
 def test_totals_come_with_an_estimate_that_grows_as_batches_shrink():
     large, small = (solve(skewed(0), 8, 40, batch=batch).evaluation.plan for batch in (None, 64))
     assert large.balance < 1.01 < large.batch_balance < 1.06 < small.batch_balance
+
+
+@pytest.mark.parametrize("steps", [1, 60])
+def test_many_slots_for_each_expert_repeat_a_few_ranks_and_so_beat_eplb_on_batches(steps):
+    # 512 slots hold 8 copies of 64, two for each of the 32 experts. So 16 ranks can be the busiest, and not 128.
+    solution = solve(skewed(0, steps=steps, layers=8), 128, 512, effort="normal")
+    assert np.median([len(np.unique(ranks, axis=0)) for ranks in solution.plan.layers.values()]) <= 16
+    assert row(solution.evaluation, "eplb").gain.value > 0
+
+
+def test_a_baseline_that_wins_is_returned_without_its_duplicates(monkeypatch):
+    # The search is made to give up, and to return the default layout.
+    monkeypatch.setattr(LayerSearch, "solve", lambda self, start: {"free": default_layout(32, 4, 48)})
+    solution = solve(skewed(0), 4, 48)
+    assert set(solution.chosen.values()) == {"eplb"}
+    assert solution.plan.num_duplicates == 0 < row(solution.evaluation, "eplb").duplicates
+
+
+def test_tokens_stay_balanced_where_weight_reads_hide_them():
+    model = read_model("deepseek-v3")
+    loads = Loads(skewed(0, layers=2, experts=256).counts, model.moe_layers[:2])
+    solution = solve(loads, 256, 768, model, "h100-cluster", dispatch="nearest", batch=512, layers=loads.layer_ids)
+    assert solution.evaluation.plan.balance < 1.25 * row(solution.evaluation, "eplb").balance
+
+
+def test_a_rival_that_skipped_other_steps_makes_an_input_seen():
+    loads = skewed(0, steps=40)
+    plan = solve(skewed(1, steps=40), 8, 40).plan
+    bases = [study_plan(plan, loads, also_fitted=[(loads.digest(), skipped)])[1].basis for skipped in (0, 1)]
+    assert bases == ["held-out", "in-sample"]
 
 
 def test_warm_up_steps_are_pointed_out_and_can_be_skipped():

@@ -12,9 +12,11 @@ from ...core.arrays import Floats, Ints
 from ...core.choices import Phase
 from ...core.loads import Loads
 from ...core.trace import Trace
-from ..batches import Batches, Draw, Workload
-from ..capacity import DROPPED, Capacity
-from .moments import Moments, co_activation, step_moments, token_moments
+from ..batches import Draw, Workload
+from ..capacity import Capacity
+from ..sequences import number_sequences
+from .counting import choices_of, co_activation, tally
+from .moments import Moments, step_moments, token_moments
 
 DEFAULT_BATCH = 2048
 _SCORED_TOKENS = 1 << 16
@@ -30,7 +32,7 @@ class Steps:
 
     counts: Ints  # [steps, experts], tokens
     choices: Ints | None = None  # [tokens, top_k], step after step; DROPPED where a capacity limit says so
-    batches: Batches | None = None  # Where the steps were drawn.
+    chosen: Ints | None = None  # [steps, batch, top_k], what the router chose, where there is such a limit
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ class Sample:
 
     layer: Callable[[int], Steps]
     blocks: Ints  # [steps]; the steps of a block may be alike by being close in time
-    independent: float | None  # How many independent blocks the data are worth, if that can be told.
+    independent: Callable[[], float] | None  # How many independent blocks the data are worth, if that can be told.
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,9 +61,18 @@ class Demand(ABC):
         """Whether it tells which experts were chosen together."""
         return False
 
-    @abstractmethod
+    @cached_property
+    def _totals_by_layer(self) -> dict[int, Floats]:
+        return {}
+
     def totals(self, layer: int) -> Floats:
         """Numbers in proportion to each expert's tokens, [experts]."""
+        if layer not in self._totals_by_layer:
+            self._totals_by_layer[layer] = self._count(layer)
+        return self._totals_by_layer[layer]
+
+    @abstractmethod
+    def _count(self, layer: int) -> Floats: ...
 
     @abstractmethod
     def moments(self, layer: int, drift: float) -> Moments:
@@ -85,11 +96,12 @@ class _Traced(Demand):
     def _tokens(self) -> Ints:
         """The trace's tokens that stand for this part."""
 
-    def _choices(self, layer: int, tokens: Ints) -> Ints:
-        return np.asarray(self.trace.topk_ids[tokens, self.trace.layers.index(layer)])
+    def _steps(self, layer: int, tokens: Ints, step_of: Ints) -> Steps:
+        choices = choices_of(self.trace, layer, tokens)
+        return Steps(tally(choices, step_of, self.num_experts), choices)
 
-    def totals(self, layer: int) -> Floats:
-        return np.bincount(self._choices(layer, self._tokens).ravel(), minlength=self.num_experts).astype(float)
+    def _count(self, layer: int) -> Floats:
+        return np.asarray(self._steps(layer, self._tokens, np.zeros_like(self._tokens)).counts[0], float)
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,25 +120,29 @@ class TokenDemand(_Traced):
         return np.asarray(self.members[run % -(-len(self.members) // _MAX_TOKENS) == 0])
 
     @cached_property
-    def _served_by_layer(self) -> dict[int, Floats]:
-        return {}
+    def _sequences(self) -> Ints | None:
+        return number_sequences(self.trace.sequence_ids, self._tokens)
 
-    def totals(self, layer: int) -> Floats:
+    def _batches(self, layer: int, tokens: Ints, batch_of: Ints) -> Steps:
+        """`tokens` is [batches, batch], and `batch_of` [batches * batch]."""
         if self.capacity is None:
-            return super().totals(layer)
-        if layer not in self._served_by_layer:
-            self._served_by_layer[layer] = self._served(layer, self.capacity)
-        return self._served_by_layer[layer]
+            return self._steps(layer, tokens.ravel(), batch_of)
+        queues = self.capacity.queue(self.trace, layer, tokens)
+        served = queues.route(self.capacity).reshape(-1, self.top_k)
+        return Steps(tally(served, batch_of, self.num_experts), served, queues.chosen)
 
-    def _served(self, layer: int, capacity: Capacity) -> Floats:
+    def _count(self, layer: int) -> Floats:
+        if (capacity := self.capacity) is None:
+            return super()._count(layer)
         tokens = self._tokens if self.phase == "prefill" else np.random.default_rng(0).permutation(self._tokens)
         # The last group wraps around, as a short one would drop too little.
         groups = np.resize(tokens, (capacity.num_groups(len(tokens)), capacity.group_size))
-        served = capacity.queue(self.trace, layer, groups).route(capacity)
-        return np.bincount(served[served != DROPPED], minlength=self.num_experts) * (len(tokens) / groups.size)
+        served = self._batches(layer, groups, np.zeros(groups.size, np.int64)).counts[0]
+        return np.asarray(served * (len(tokens) / groups.size))
 
     def moments(self, layer: int, drift: float) -> Moments:
-        chosen = token_moments(self._choices(layer, self._tokens), self.num_experts, self.batch, self.phase, drift)
+        choices = choices_of(self.trace, layer, self._tokens)
+        chosen = token_moments(choices, self.num_experts, self.batch, self.phase, drift, self._sequences)
         if self.capacity is None:
             return chosen
         served = self.totals(layer) * (self.batch / len(self._tokens))
@@ -134,15 +150,14 @@ class TokenDemand(_Traced):
 
     def sample(self, rng: np.random.Generator, routed: bool, count: int | None = None) -> Sample:
         count = count or min(max(_SCORED_TOKENS // self.batch, 8 if 8 * self.batch <= _MOST_DRAWN_TOKENS else 4), 256)
-        workload = Workload(self.trace, self.members, capacity=self.capacity)
-        draw = Draw.of([workload], count, self.batch, 1, rng, self.phase)
+        draw = Draw.of([Workload(self.trace, self.members)], count, self.batch, 1, rng, self.phase)
+        batch_of = np.repeat(np.arange(count), self.batch)
 
-        def steps(layer: int) -> Steps:
-            batches = draw.layer(layer)
-            return Steps(batches.counts(self.num_experts), batches.experts.reshape(-1, self.top_k), batches)
+        def independent() -> float:
+            """Drawing more batches from the same few tokens adds no evidence."""
+            return 1 / (1 / count + 1 / float(draw.worth[0]))
 
-        # Drawing more batches from the same few tokens adds no evidence.
-        return Sample(steps, np.arange(count), 1 / (1 / count + 1 / float(draw.worth[0])))
+        return Sample(lambda layer: self._batches(layer, draw.tokens, batch_of), np.arange(count), independent)
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,17 +177,13 @@ class TracedStepDemand(_Traced):
     def _rows(self) -> Ints:
         return np.unique(self.step_of[self._tokens], return_inverse=True)[1]
 
-    def _steps(self, layer: int) -> Steps:
-        choices, num_steps = self._choices(layer, self._tokens), int(self._rows[-1]) + 1
-        cells = (self._rows[:, None] * self.num_experts + choices).ravel()
-        return Steps(np.bincount(cells, minlength=num_steps * self.num_experts).reshape(num_steps, -1), choices)
-
     def moments(self, layer: int, drift: float) -> Moments:
-        together = co_activation(self._choices(layer, self._tokens), self.num_experts)
-        return replace(step_moments(self._steps(layer).counts, drift), together=together)
+        choices = choices_of(self.trace, layer, self._tokens)
+        moments = step_moments(tally(choices, self._rows, self.num_experts), drift)
+        return replace(moments, together=co_activation(choices, self.num_experts))
 
     def sample(self, rng: np.random.Generator, routed: bool, count: int | None = None) -> Sample:
-        return _recorded(self._steps, int(self._rows[-1]) + 1)
+        return _recorded(lambda layer: self._steps(layer, self._tokens, self._rows), int(self._rows[-1]) + 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -182,7 +193,7 @@ class _Counted(Demand):
     def _counts(self, layer: int, steps: Ints) -> Ints:
         return np.asarray(self.loads.counts[steps, self.loads.layers.index(layer)])
 
-    def totals(self, layer: int) -> Floats:
+    def _count(self, layer: int) -> Floats:
         return np.asarray(self._counts(layer, self.members).sum(axis=0, dtype=float))
 
 
@@ -228,7 +239,7 @@ class TotalDemand(_Counted):
             trials = int(batch * max(float(odds.max()), 1) + 0.5)
             return Steps(dice.binomial(trials, self._certainty(odds), (count, len(odds))))
 
-        return Sample(steps, np.arange(count), count)
+        return Sample(steps, np.arange(count), lambda: count)
 
     @staticmethod
     def _certainty(odds: Floats) -> Floats:
@@ -244,4 +255,6 @@ def _thinned(steps: Ints, num_tokens: int, wanted: int) -> Ints:
 
 def _recorded(layer: Callable[[int], Steps], num_steps: int) -> Sample:
     num_blocks = min(num_steps, _BLOCKS)
-    return Sample(layer, np.arange(num_steps) * num_blocks // num_steps, num_blocks if num_blocks > 2 else None)
+    return Sample(
+        layer, np.arange(num_steps) * num_blocks // num_steps, (lambda: num_blocks) if num_blocks > 2 else None
+    )

@@ -15,6 +15,7 @@ from ...core.choices import Dispatch
 from ...core.compiled import kernel, step
 
 EVEN, NEAREST, BY_RANK = (get_args(Dispatch).index(name) for name in ("even", "nearest", "by-rank"))
+IN_TURN = -1  # In place of a replica, where a source rank uses them all.
 
 
 class Fleet(NamedTuple):
@@ -88,26 +89,23 @@ def staying(fleet: Fleet, slots: Ints, count: int, index: int) -> float:
 
 
 @step
-def route(fleet: Fleet, slots: Ints, count: int, home: int, turn: int) -> int:
-    """The slot that serves a token from rank `home`. Where the rule leaves a choice, replicas go by `turn`."""
-    if count == 1:
-        return int(slots[0])
+def pick(fleet: Fleet, slots: Ints, count: int, home: int) -> int:
+    """Which of an expert's replicas serves the tokens from rank `home`, or `IN_TURN`."""
     if fleet.rule == BY_RANK:
-        return int(slots[home % count])
+        return home % count
     if fleet.rule == NEAREST:
         own = home * fleet.slots_per_rank
         low = (home - home % fleet.ranks_per_server) * fleet.slots_per_rank
         high = low + fleet.ranks_per_server * fleet.slots_per_rank
-        first = -1
+        first = IN_TURN
         for index in range(count):
-            slot = slots[index]
-            if own <= slot < own + fleet.slots_per_rank:
-                return int(slot)
-            if first < 0 and low <= slot < high:
-                first = slot
-        if first >= 0 and (slots[0] < low or slots[count - 1] >= high):
+            if own <= slots[index] < own + fleet.slots_per_rank:
+                return index
+            if first == IN_TURN and low <= slots[index] < high:
+                first = index
+        if slots[0] < low or slots[count - 1] >= high:
             return first
-    return int(slots[turn % count])
+    return IN_TURN
 
 
 @kernel
@@ -119,13 +117,14 @@ def _list_replicas(fleet: Fleet, experts: Ints, listed: Ints, replicas: "Replica
         starts[expert + 1] += starts[expert]
     for slot in range(len(experts)):
         expert = experts[slot]
-        slots[starts[expert] + listed[expert]] = slot
-        replicas.ranks[starts[expert] + listed[expert]] = slot // fleet.slots_per_rank
+        index = starts[expert] + listed[expert]
+        slots[index], replicas.ranks[index], replicas.experts[index] = slot, slot // fleet.slots_per_rank, expert
         listed[expert] += 1
     for expert in range(len(starts) - 1):
         start, stop = starts[expert], starts[expert + 1]
         mine = slots[start:stop]
         divide(fleet, mine, stop - start, replicas.shares[start:stop])
+        replicas.leaving[expert] = 1
         for index in range(stop - start):
             replicas.leaving[expert] -= staying(fleet, mine, stop - start, index)
 
@@ -135,6 +134,7 @@ class Replicas(NamedTuple):
 
     slots: Ints  # [slots]
     ranks: Ints  # [slots]
+    experts: Ints  # [slots]
     starts: Ints  # [experts + 1], where each expert's replicas begin
     shares: Floats  # [slots], the expected share of its expert's tokens
     leaving: Floats  # [experts], the share of tokens that go to another server than their own
@@ -142,8 +142,8 @@ class Replicas(NamedTuple):
     @classmethod
     def of(cls, ranks: Ints, fleet: Fleet) -> "Replicas":
         experts = np.ascontiguousarray(ranks, np.int32).ravel()
-        count = int(experts.max()) + 1
-        slots, starts, listed = (np.zeros(size, np.int64) for size in (len(experts), count + 1, count))
-        replicas = cls(slots, slots.copy(), starts, np.empty(len(experts)), np.ones(count))
-        _list_replicas(fleet, experts, listed, replicas)
+        size, count = len(experts), int(experts.max()) + 1
+        slots, rank_of, expert_of = np.empty((3, size), np.int64)
+        replicas = cls(slots, rank_of, expert_of, np.zeros(count + 1, np.int64), np.empty(size), np.empty(count))
+        _list_replicas(fleet, experts, np.zeros(count, np.int64), replicas)
         return replicas

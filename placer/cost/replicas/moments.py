@@ -6,14 +6,17 @@ import numpy as np
 
 from ...core.arrays import Floats, Ints
 from ...core.choices import Phase
-from ...core.compiled import kernel
+from .counting import MAX_CORRELATED_EXPERTS, co_activation, tally
 
-_MAX_CORRELATED_EXPERTS = 1024
 _PASSAGE_TOKENS = 64
 _MAX_PASSAGES = 1024
 _WINDOWS = 16
+_TINY = 1e-24
+# The traffic to come differs from the true mean by about as much as the trace does.
+_DOUBT = 2
+_SHARES = (0.4, 0.4, 0.2)  # Of tokens, passages and sequences in the directions of that doubt.
 # At a drift of 1, the share of the variance between passages, or between windows of steps, that is hedged against.
-_HEDGE = 0.1
+_PASSAGE_HEDGE, _WINDOW_HEDGE = 0.05, 0.1
 # And the share of its own load by which an expert may change in ways that a trace of a few sequences cannot show.
 _OWN_DRIFT = 0.07
 
@@ -56,46 +59,50 @@ class Moments:
         return Moments(self.mean.reshape(shape).sum(axis=1), np.maximum(variance, 0), covariance, together)
 
 
-def token_moments(choices: Ints, num_experts: int, batch: int, phase: Phase, drift: float) -> Moments:
-    """For batches of tokens like `choices` [tokens, top_k], which are in trace order.
+def token_moments(
+    choices: Ints, num_experts: int, batch: int, phase: Phase, drift: float, sequences: Ints | None = None
+) -> Moments:
+    """For batches of tokens like `choices` [tokens, top_k], which are in trace order and from `sequences` [tokens].
 
     Tokens vary on their own, and passages vary together. The latter is what a prefill batch sees, and it shows
-    the directions in which other traffic is likely to differ from the trace.
+    the directions in which other traffic is likely to differ from the trace. Sequences show how unsure its mean is.
     """
     num_tokens = len(choices)
     length = _PASSAGE_TOKENS if phase == "decode" else min(batch, max(num_tokens // 32, _PASSAGE_TOKENS))
     num_passages = min(max(num_tokens // length, 1), _MAX_PASSAGES)
-    passage = np.arange(num_tokens) * num_passages // num_tokens
-    cells = np.bincount((passage[:, None] * num_experts + choices).ravel(), minlength=num_passages * num_experts)
-    counts = cells.reshape(num_passages, num_experts)
-    odds = counts.sum(axis=0) / num_tokens
-    share = _HEDGE * drift**2 + (phase == "prefill") * min(num_tokens / num_passages / batch, 1)
-    passages = (counts / np.bincount(passage)[:, None] - odds) * batch * np.sqrt(share / num_passages)
+    seen, passages = _errors(choices, np.arange(num_tokens) * num_passages // num_tokens, num_experts)
+    errors = passages if sequences is None else _errors(choices, sequences % _MAX_PASSAGES, num_experts)[1]
     # An expert that the trace never saw is rare, not impossible.
-    variance = batch * (odds * (1 - odds) + 1 / num_tokens) + np.square(passages).sum(axis=0)
+    alone = seen * (1 - seen) + 1 / num_tokens
+    error, between = np.square(errors).sum(), np.square(passages).sum() * num_passages
+    doubt = _DOUBT * error + _PASSAGE_HEDGE * drift**2 * between
+    in_run = (phase == "prefill") * min(num_tokens / num_passages / batch, 1) * between
+
+    # The few directions that a trace shows would be overfitted, so the doubt is shared among three estimates of them.
+    of_tokens = batch + batch**2 * _SHARES[0] * doubt / alone.sum()
+    passages = _with_total(passages, batch**2 * (_SHARES[1] * doubt + in_run))
+    errors = _with_total(errors, batch**2 * _SHARES[2] * doubt)
+    # Part of the experts' differences is error, which James and Stein's estimate takes out.
+    odds = seen + (seen.mean() - seen) * error / max(num_experts * seen.var(), error, _TINY)
+    variance = of_tokens * alone + np.square(passages).sum(axis=0) + np.square(errors).sum(axis=0)
     variance += np.square(_OWN_DRIFT * drift * batch * odds)
     if (together := co_activation(choices, num_experts)) is None:
         return Moments(odds * batch, variance)
-    covariance = batch * (together - np.outer(odds, odds)) + _shrunk_products(passages)
+    covariance = of_tokens * (together - np.outer(seen, seen)) + _shrunk_products(passages) + errors.T @ errors
     np.fill_diagonal(covariance, variance)
-    return Moments(odds * batch, variance, covariance, together)
+    change = odds / np.maximum(seen, 1 / num_tokens)
+    return Moments(odds * batch, variance, covariance, together * np.outer(change, change))
 
 
-def co_activation(choices: Ints, num_experts: int) -> Floats | None:
-    """The odds that a token of `choices` [tokens, top_k] has both of two experts, unless there are too many pairs."""
-    if num_experts > _MAX_CORRELATED_EXPERTS:
-        return None
-    pairs = np.zeros((num_experts, num_experts), np.int32)
-    _count_pairs(np.ascontiguousarray(choices, np.int16), pairs)
-    return (pairs + pairs.T) / len(choices)
+def _errors(choices: Ints, part_of: Ints, num_experts: int) -> tuple[Floats, Floats]:
+    """The odds that a token chooses each expert, and what each part adds to their error, [parts, experts]."""
+    counts = tally(choices, part_of, num_experts) / len(choices)
+    odds = counts.sum(axis=0)
+    return odds, counts - np.outer(np.bincount(part_of) / len(choices), odds)
 
 
-@kernel
-def _count_pairs(choices: Ints, pairs: Ints) -> None:
-    for token in range(len(choices)):
-        for first in range(choices.shape[1]):
-            for second in range(first):
-                pairs[choices[token, first], choices[token, second]] += 1
+def _with_total(rows: Floats, variance: float) -> Floats:
+    return np.asarray(rows * np.sqrt(variance / max(np.square(rows).sum(), _TINY)))
 
 
 def step_moments(counts: Ints, drift: float) -> Moments:
@@ -113,10 +120,10 @@ def step_moments(counts: Ints, drift: float) -> Moments:
     window = np.arange(len(steps)) * min(_WINDOWS, len(steps)) // len(steps)
     starts = np.flatnonzero(np.diff(window, prepend=-1))
     sums = np.add.reduceat((steps - mean) * weights[:, None], starts)
-    windows = sums * np.sqrt(_HEDGE * drift**2 / np.bincount(window, weights))[:, None]
+    windows = sums * np.sqrt(_WINDOW_HEDGE * drift**2 / np.bincount(window, weights))[:, None]
     deviations = (steps - mean) * np.sqrt(weights)[:, None]
     variance = np.square(deviations).sum(axis=0) + np.square(windows).sum(axis=0)
-    if len(mean) > _MAX_CORRELATED_EXPERTS:
+    if len(mean) > MAX_CORRELATED_EXPERTS:
         return Moments(mean, variance)
     return Moments(mean, variance, _shrunk_products(deviations) + _shrunk_products(windows))
 

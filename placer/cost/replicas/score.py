@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from ...core.arrays import Floats, Ints
-from ...core.compiled import kernel
+from ...core.compiled import kernel, uint64
 from .demand import Sample, Steps
-from .dispatch import Fleet, Replicas
+from .dispatch import EVEN, Fleet, Replicas
 from .timing import ClusterPrices, Flows
 
 _MAX_MADE_UP_TOKENS = 1 << 14  # In one step. A larger one is priced by this many of its tokens.
@@ -47,6 +47,11 @@ class Exam:
         """Of each step, [steps]."""
         return np.repeat(np.arange(len(self.samples)), [len(sample.blocks) for sample in self.samples])
 
+    @cached_property
+    def known(self) -> dict[tuple[int, bytes, Fleet], Figures]:
+        """What has been scored, by layer, placement and fleet."""
+        return {}
+
     def layer(self, layer: int) -> "Scorer":
         return Scorer(self, [sample.layer(layer) for sample in self.samples], layer)
 
@@ -57,7 +62,7 @@ class Exam:
             if sample.independent is None:
                 return None
             means = np.bincount(sample.blocks, values[self.workload == index]) / np.bincount(sample.blocks)
-            variance += self.shares[index] ** 2 * means.var(ddof=1) / sample.independent
+            variance += self.shares[index] ** 2 * means.var(ddof=1) / sample.independent()
         return float(2 * np.sqrt(variance))
 
 
@@ -95,7 +100,6 @@ class Scorer:
 
     def __init__(self, exam: Exam, steps: Sequence[Steps], layer: int) -> None:
         self._exam, self._steps, self._layer = exam, steps, layer
-        self._known: dict[tuple[bytes, Fleet], Figures] = {}
         counts = np.concatenate([each.counts for each in steps]).astype(float)
         sizes = counts.sum(axis=1)
         self.fractions = counts / np.where(sizes > 0, sizes, 1)[:, None]
@@ -105,10 +109,12 @@ class Scorer:
 
     def figures(self, ranks: Ints, fleet: Fleet) -> Figures:
         """For `ranks` [ranks, slots per rank], which may hold an expert twice on a rank."""
-        key = (ranks.astype(np.int32, copy=False).tobytes(), fleet)
-        if key not in self._known:
-            self._known[key] = self._figures(ranks, fleet)
-        return self._known[key]
+        if ranks.size == self.fractions.shape[1]:  # Without replicas, all rules are the same.
+            fleet = fleet._replace(rule=EVEN)
+        known, key = self._exam.known, (self._layer, ranks.astype(np.int32, copy=False).tobytes(), fleet)
+        if key not in known:
+            known[key] = self._figures(ranks, fleet)
+        return known[key]
 
     def _figures(self, ranks: Ints, fleet: Fleet) -> Figures:
         replicas, prices = Replicas.of(ranks, fleet), self._exam.prices
@@ -132,8 +138,8 @@ class Scorer:
         choices, sizes, totals = [], [0], []
         for steps in self._steps:
             totals.append(steps.counts.sum(axis=1))
-            if steps.batches:  # Counts leave out the choices that a capacity limit dropped.
-                totals[-1][:] = steps.batches.experts[0].size
+            if steps.chosen is not None:  # Counts leave out the choices that a capacity limit dropped.
+                totals[-1][:] = steps.chosen[0].size
             if steps.choices is None:
                 made_up = [_independent_tokens(counts, top_k, rng) for counts in steps.counts]
                 choices += made_up
@@ -151,9 +157,9 @@ def _busiest(replicas: Replicas, fractions: Floats, loads: Floats, balance: Floa
     for index in range(len(fractions)):
         for rank in range(len(loads)):
             loads[rank] = 0
-        for expert in range(fractions.shape[1]):
-            for replica in range(replicas.starts[expert], replicas.starts[expert + 1]):
-                loads[replicas.ranks[replica]] += replicas.shares[replica] * fractions[index, expert]
+        for replica in range(len(replicas.ranks)):
+            share = replicas.shares[replica] * fractions[index, uint64(replicas.experts[replica])]
+            loads[uint64(replicas.ranks[replica])] += share
         busiest = 1 / len(loads)  # A step without tokens is balanced.
         for rank in range(len(loads)):
             busiest = max(busiest, loads[rank])

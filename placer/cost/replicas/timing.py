@@ -12,9 +12,11 @@ import numpy as np
 
 from ...core.arrays import Floats, Ints
 from ...core.cluster import Cluster
-from ...core.compiled import kernel
+from ...core.compiled import int64, kernel, uint64
 from ...core.model import Model
-from .dispatch import Fleet, Replicas, route
+from .dispatch import EVEN, IN_TURN, Fleet, Replicas, pick
+
+_UNKNOWN = -2
 
 
 @dataclass(frozen=True)
@@ -52,11 +54,7 @@ class Flows(NamedTuple):
         messages = np.zeros((2, num_steps, 2, fleet.num_ranks), np.int32)
         tokens = np.zeros((num_steps, fleet.num_slots), np.int32)
         flows = cls(tokens, messages[0], messages[1], np.zeros(num_steps, np.int64))
-        rank_of = np.arange(fleet.num_slots) // fleet.slots_per_rank
-        places = np.stack([rank_of, rank_of - rank_of % fleet.ranks_per_server], axis=1)
-        reached, turns = np.full((2, fleet.num_ranks), -1, np.int64), np.zeros(len(replicas.leaving), np.int64)
-        choices = np.ascontiguousarray(choices, np.int16)
-        _send(fleet, replicas.slots, replicas.starts, places, choices, bounds, reached, turns, flows)
+        _send(fleet, replicas, _Router.of(fleet, replicas), np.ascontiguousarray(choices, np.int16), bounds, flows)
         return flows
 
     def compute_us(self, prices: ClusterPrices, scale: Floats) -> Floats:
@@ -75,32 +73,53 @@ class Flows(NamedTuple):
         return np.asarray(np.maximum(link_us, network_us) * scale)
 
 
+class _Router(NamedTuple):
+    server_of: Ints  # [slots], the first rank of each replica's server
+    picks: Ints  # [ranks, experts], filled in as needed; a single row if all ranks pick alike
+    turns: Ints  # [experts], the replica that is next in turn
+    reached: Ints  # [2, ranks], the last token sent to each rank, and to the server that starts with it
+
+    @classmethod
+    def of(cls, fleet: Fleet, replicas: Replicas) -> "_Router":
+        num_experts, ranks = len(replicas.leaving), replicas.ranks
+        picks = np.full((1 if fleet.rule == EVEN else fleet.num_ranks, num_experts), _UNKNOWN, np.int16)
+        reached = np.full((2, fleet.num_ranks), -1, np.int64)
+        return cls(ranks - ranks % fleet.ranks_per_server, picks, np.zeros(num_experts, np.int64), reached)
+
+
 @kernel
-def _send(
-    fleet: Fleet, slots: Ints, starts: Ints, places: Ints, choices: Ints, bounds: Ints,
-    reached: Ints, turns: Ints, flows: Flows,
-) -> None:  # fmt: skip
-    """`places` [slots, 2] has each slot's rank and its server's first. `reached` has the last token sent to each."""
+def _send(fleet: Fleet, replicas: Replicas, router: _Router, choices: Ints, bounds: Ints, flows: Flows) -> None:
+    """Most of the time that scoring takes is spent here, hence the unsigned indices and the lack of branches."""
+    starts, turns, reached = replicas.starts, router.turns, router.reached
     for index in range(len(bounds) - 1):
         first, size = bounds[index], bounds[index + 1] - bounds[index]
-        for token in range(first, first + size):
+        tokens, links, network = flows.tokens[index], flows.links[index], flows.network[index]
+        for source in range(fleet.num_ranks):
             # A step smaller than the cluster starts on another rank each time.
-            home = ((token - first) * fleet.num_ranks // size + index) % fleet.num_ranks
-            lane = home % fleet.ranks_per_server
-            for expert in choices[token]:
-                if expert < 0:  # Dropped by a capacity limit.
-                    continue
-                start, stop = starts[expert], starts[expert + 1]
-                slot = route(fleet, slots[start:stop], stop - start, home, turns[expert])
-                turns[expert] += 1
-                flows.tokens[index, slot] += 1
-                rank, server = places[slot, 0], places[slot, 1]
-                entry = server + lane
-                crosses = (reached[1, server] != token) & (entry != home)
-                forwards = (reached[0, rank] != token) & (entry != rank)
-                flows.sent[index] += (reached[0, rank] != token) & (rank != home)
-                reached[0, rank] = reached[1, server] = token
-                flows.network[index, 0, home] += crosses
-                flows.network[index, 1, entry] += crosses
-                flows.links[index, 0, entry] += forwards
-                flows.links[index, 1, rank] += forwards
+            home = uint64((source + index) % fleet.num_ranks)
+            lane, picks = int64(home) % fleet.ranks_per_server, router.picks[min(int64(home), len(router.picks) - 1)]
+            begin, end = -(-source * size // fleet.num_ranks), -(-(source + 1) * size // fleet.num_ranks)
+            crossings = sent = 0
+            for token in range(first + begin, first + end):
+                for choice in range(choices.shape[1]):
+                    if choices[uint64(token), choice] < 0:  # Dropped by a capacity limit.
+                        continue
+                    expert = uint64(choices[uint64(token), choice])
+                    start, turn = starts[expert], turns[expert]
+                    count = starts[expert + uint64(1)] - start
+                    if picks[expert] == _UNKNOWN:
+                        picks[expert] = pick(fleet, replicas.slots[start : start + count], count, int64(home))
+                    turns[expert] = (turn + 1) * (turn + 1 < count)
+                    replica = uint64(start + picks[expert] + (turn - IN_TURN) * (picks[expert] == IN_TURN))
+                    tokens[uint64(replicas.slots[replica])] += 1
+                    rank, server = uint64(replicas.ranks[replica]), uint64(router.server_of[replica])
+                    entry, is_new = server + uint64(lane), reached[0, rank] != token
+                    crosses, forwards = (reached[1, server] != token) & (entry != home), is_new & (entry != rank)
+                    reached[0, rank] = reached[1, server] = token
+                    crossings += crosses
+                    sent += is_new & (rank != home)
+                    network[1, entry] += crosses
+                    links[0, entry] += forwards
+                    links[1, rank] += forwards
+            network[0, home] += crossings
+            flows.sent[index] += sent

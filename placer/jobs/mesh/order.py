@@ -5,20 +5,18 @@ from dataclasses import replace
 
 from msgspec import Struct
 
-from ...core.arrays import Ints
 from ...core.choices import Basis
 from ...core.limits import MAX_BATCH
 from ...core.loads import Loads
 from ...core.parallel import Workers
 from ...core.replicas import ReplicaOptions, ReplicaPlan, default_layout
 from ...core.trace import Trace
-from ...solve.effort import Deadline
-from ...solve.replicas.pipeline import place_layer
+from ...solve.replicas.pipeline import place_layers
 from ...training.run import Run
 from ...training.shares import Balance
 from ..inputs import source_of
 from ..replicas.notes import input_notes
-from ..replicas.study import Entry, Placement, ReplicaStudy
+from ..replicas.study import Entry, ReplicaStudy
 
 
 class Order(Struct, frozen=True, kw_only=True):
@@ -52,7 +50,9 @@ def order_experts(workloads: Sequence[Trace | Loads], ep: int, run: Run, workers
     study = ReplicaStudy(workloads, ["split"] * len(workloads), layers, shape, model, None, options)
     numbered = dict.fromkeys(layers, default_layout(*shape))
     with workers.one_thread_each():
-        ordered = _search(study, workers, f"Order, ep {ep}") if movable else numbered
+        ordered = numbered
+        if movable:
+            ordered = place_layers(study.problem, study.trial, study.validation, layers, workers, f"Order, ep {ep}")[1]
         exam = replace(study.estimate or study.test, routed=False)
         new, old = study.measure({"new": Entry(ordered), "old": Entry(numbered)}, workers, exam).values()
     sources = tuple(map(source_of, workloads))
@@ -64,12 +64,3 @@ def order_experts(workloads: Sequence[Trace | Loads], ep: int, run: Run, workers
         scored_tokens=min((len(each.test.members) for each in study.parts if each.test.unit == "tokens"), default=None),
         notes=input_notes(study.parts, timed=False, batch_given=False),
     )
-
-
-def _search(study: ReplicaStudy, workers: Workers, stage: str) -> Placement:
-    problem, trial, validation = study.problem, study.trial, study.validation
-
-    def place(layer: int) -> Ints:
-        return place_layer(problem, trial, validation, layer, problem.baselines(layer), Deadline(None))[1]
-
-    return dict(zip(study.layers, workers.map(place, study.layers, stage), strict=True))

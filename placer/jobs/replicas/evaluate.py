@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import msgspec
 
-from ...core.choices import ReplicaStrategy
 from ...core.errors import InputError
 from ...core.loads import Loads
 from ...core.model import Model
@@ -14,7 +13,7 @@ from ...core.trace import Trace
 from ..inputs import Inputs, ModelLike, chosen_layers, find_model, load_workloads
 from .results import ReplicaEvaluation
 from .setting import ClusterLike, ReplicaPlanLike, load_cluster, load_replica_plan, numbered_for
-from .study import Placement, ReplicaStudy
+from .study import ReplicaStudy
 from .workloads import Use, has_steps, implied_model
 
 
@@ -38,7 +37,7 @@ def evaluate_replicas(
     workers = Workers(jobs, on_progress)
     plan, study = study_plan(plan, inputs, model, cluster, options, ranks=ranks, placement=placement)
     with workers.one_thread_each():
-        return study.compare(plan.layers, list(baselines_of(study, workers).items()), workers)[0]
+        return study.evaluate(plan.layers, list(study.baselines(workers).items()), workers)
 
 
 def study_plan(
@@ -104,7 +103,4 @@ def placed_layers(
     return layers
 
 
-def baselines_of(study: ReplicaStudy, workers: Workers) -> dict[ReplicaStrategy, Placement]:
-    workers = workers if any(each.whole.knows_tokens for each in study.parts) else Workers(1)
-    by_layer = dict(zip(study.layers, workers.map(study.problem.baselines, study.layers), strict=True))
-    return {name: {layer: each[name] for layer, each in by_layer.items()} for name in by_layer[study.layers[0]]}
+baselines_of = ReplicaStudy.baselines

@@ -5,17 +5,17 @@ from dataclasses import dataclass
 
 import msgspec
 
-from ...core.arrays import Ints
 from ...core.choices import ReplicaStrategy
 from ...core.errors import InputError
 from ...core.parallel import Progress, Workers
 from ...core.replicas import ReplicaOptions, ReplicaPlan, require_valid_slots
 from ...solve.effort import Deadline
-from ...solve.replicas.pipeline import ReplicaProblem, place_layer
+from ...solve.replicas.pipeline import map_layers, place_layers
+from ...solve.replicas.problem import ReplicaProblem
 from ...solve.replicas.replan import Frontier, count_moves, frontier, keep_slots, spend
 from ..evidence.replicas import replica_evidence
 from ..inputs import Inputs, ModelLike, chosen_layers, find_model, load_workloads, source_of
-from .evaluate import baselines_of, placed_layers
+from .evaluate import placed_layers
 from .results import Change, ReplicaEvaluation
 from .setting import ClusterLike, ReplicaPlanLike, load_cluster, load_replica_plan, numbered_for
 from .study import Entry, Placement, ReplicaStudy
@@ -75,7 +75,7 @@ def solve_replicas(
     _require_feasible(study.problem, bool(model), bool(old))
 
     with workers.one_thread_each():
-        baselines, change, rivals = baselines_of(study, workers), None, []
+        baselines, change, rivals = study.baselines(workers), None, []
         chosen: dict[int, ReplicaStrategy] = dict.fromkeys(layers, options.strategy)
         if old:
             placed, proposal, change = _replan(study, old.layers, workers)
@@ -83,10 +83,11 @@ def solve_replicas(
             if change.proposed_moves > change.experts_moved:
                 rivals.append(("replan", proposal))
         elif options.strategy == "placer":
-            chosen, placed = _search(study, baselines, workers)
+            chosen, placed = place_layers(study.problem, study.trial, study.validation, layers, workers)
         else:
             placed = baselines[options.strategy]
-        evaluation, scores = study.compare(placed, [*rivals, *baselines.items()], workers)
+        evaluation = study.evaluate(placed, [*rivals, *baselines.items()], workers)
+        scores = study.runtime_scores(placed, workers)
         record = replica_evidence(study, placed, evaluation, workers) if evidence else None
     # Layers that were not planned again, such as those for multi-token prediction, stay as they are.
     placed = dict(sorted({**(old.layers if old else {}), **placed}.items()))
@@ -126,42 +127,19 @@ def _require_feasible(problem: ReplicaProblem, has_model: bool, has_current: boo
         )
 
 
-class _Clock:
-    """Shares a time limit among the layers, each of which asks as it starts."""
-
-    def __init__(self, study: ReplicaStudy, workers: Workers) -> None:
-        self._deadline, self._layers, self._threads = Deadline(study.options.time_limit), study.layers, workers.count
-
-    def for_layer(self, layer: int) -> Deadline:
-        return self._deadline.share(self._threads / (len(self._layers) - self._layers.index(layer)))
-
-
-def _search(
-    study: ReplicaStudy, rivals: Mapping[ReplicaStrategy, Placement], workers: Workers
-) -> tuple[dict[int, ReplicaStrategy], Placement]:
-    problem, trial, validation, clock = study.problem, study.trial, study.validation, _Clock(study, workers)
-
-    def solve_layer(layer: int) -> tuple[ReplicaStrategy, Ints]:
-        baselines = {name: placement[layer] for name, placement in rivals.items()}
-        return place_layer(problem, trial, validation, layer, baselines, clock.for_layer(layer))
-
-    found = dict(zip(study.layers, workers.map(solve_layer, study.layers, "Search"), strict=True))
-    return {layer: name for layer, (name, _) in found.items()}, {layer: ranks for layer, (_, ranks) in found.items()}
-
-
 def _replan(study: ReplicaStudy, current: Placement, workers: Workers) -> tuple[Placement, Placement, Change]:
     """The placement to run, the best re-plan, and what changes."""
-    problem, limit, clock = study.problem, study.options.max_moves, _Clock(study, workers)
+    problem, limit, deadline = study.problem, study.options.max_moves, Deadline(study.options.time_limit)
     budget = problem.fleet.num_slots * len(study.layers) if limit is None else limit
 
-    def explore(layer: int) -> Frontier:
-        return frontier(problem, layer, current[layer], budget, clock.for_layer(layer))
+    def explore(layer: int, share: Deadline) -> Frontier:
+        return frontier(problem, layer, current[layer], budget, share)
 
     def pick(choices: Mapping[int, int]) -> tuple[Placement, int]:
         placed = {layer: keep_slots(frontiers[layer].placements[at], current[layer]) for layer, at in choices.items()}
         return placed, sum(count_moves(placed[layer], current[layer]) for layer in placed)
 
-    frontiers = dict(zip(study.layers, workers.map(explore, study.layers, "Search"), strict=True))
+    frontiers = map_layers(explore, study.layers, deadline, workers, "Search")
     least, needed = pick(dict.fromkeys(frontiers, 0))
     if needed > budget:
         aim = "gather its routing groups" if study.options.keep_groups else "hold no expert twice on a rank"

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from ...core.arrays import Floats, Ints
-from ...core.choices import Basis, Dispatch, Runtime
+from ...core.choices import Basis, Dispatch, ReplicaStrategy, Runtime
 from ...core.cluster import Cluster
 from ...core.errors import InputError
 from ...core.loads import ASSUMED_TOP_K, Loads
@@ -20,7 +20,7 @@ from ...cost.replicas.demand import DEFAULT_BATCH, Demand
 from ...cost.replicas.dispatch import Fleet
 from ...cost.replicas.score import Exam, Figures, Marks
 from ...cost.replicas.timing import ClusterPrices
-from ...solve.replicas.pipeline import ReplicaProblem
+from ...solve.replicas.problem import ReplicaProblem
 from ..inputs import workload_weights
 from .capacity import capacity_report
 from .notes import evidence, input_notes
@@ -155,7 +155,6 @@ class ReplicaStudy:
         return Gain(value, None if error is None else error / base, verdict)
 
     def runtime_entries(self, plan: Placement) -> dict[str, Entry]:
-        """The plan and the default layout under each runtime's rule, for `scores`."""
         entries, fleet = {}, self.problem.fleet
         for runtime, dispatch in DISPATCH_OF.items():
             default = default_layout(self.problem.num_experts, fleet.num_ranks, fleet.num_slots, runtime)
@@ -174,24 +173,44 @@ class ReplicaStudy:
             )  # fmt: skip
         return scores
 
+    def runtime_scores(self, placed: Placement, workers: Workers) -> dict[Runtime, Score]:
+        """A plan beside each runtime's default layout, under that runtime's rule."""
+        # Only times need each token's route.
+        exam = replace(self.test, routed=False) if self.test.routed and not self.cluster else self.test
+        return self.scores(self.measure(self.runtime_entries(placed), workers, exam))
+
     def compare(
         self, placed: Placement, rivals: Sequence[tuple[str, Placement]], workers: Workers
-    ) -> tuple[ReplicaEvaluation, dict[Runtime, Score]]:
-        """Score a plan beside named others, and as each runtime would run it."""
+    ) -> tuple[ReplicaEvaluation]:
+        return (self.evaluate(placed, rivals, workers),)
+
+    def evaluate(
+        self, placed: Placement, rivals: Sequence[tuple[str, Placement]], workers: Workers
+    ) -> ReplicaEvaluation:
+        """Score a plan beside named others."""
         placements = {"plan": placed} | dict(rivals)
         entries, fleet = {name: Entry(layers) for name, layers in placements.items()}, self.problem.fleet
-        marks = self.measure(entries | self.runtime_entries(placed), workers)
+        marks = self.measure(entries, workers)
         estimates = self.measure(entries, workers, self.estimate) if self.estimate else None
         plan, *others = (self._row(name, placements[name], marks, estimates) for name in placements)
         drawn = any(each.test.unit != "steps" for each in self.parts)
-        evaluation = ReplicaEvaluation(
+        losses = None if self.capacity is None else capacity_report(
+            self.capacity, marks, layers=self.layers, parts=self.parts, batch=self._batch, num_ranks=fleet.num_ranks,
+            model=self.model, cluster=self.cluster, workers=workers,
+        )  # fmt: skip
+        return ReplicaEvaluation(
             model=self.model, hardware=self.cluster, options=self.options, num_experts=self.problem.num_experts,
             num_ranks=fleet.num_ranks, num_slots=fleet.num_slots, batch=self._batch if drawn else None,
             idle_layers=[layer for layer in self.layers if layer not in plan.objective_by_layer],
             workloads=[evidence(each, self.layers) for each in self.parts], plan=plan, baselines=others,
-            notes=self._notes(), capacity=capacity_report(self, {name: marks[name] for name in placements}, workers),
+            notes=self._notes(), capacity=losses,
         )  # fmt: skip
-        return evaluation, self.scores(marks)
+
+    def baselines(self, workers: Workers) -> dict[ReplicaStrategy, Placement]:
+        """Fitted to everything but the test part."""
+        workers = workers if any(each.whole.knows_tokens for each in self.parts) else Workers(1)
+        by_layer = dict(zip(self.layers, workers.map(self.problem.baselines, self.layers), strict=True))
+        return {name: {layer: each[name] for layer, each in by_layer.items()} for name in by_layer[self.layers[0]]}
 
     def _notes(self) -> list[str]:
         notes = input_notes(self.parts, bool(self.cluster), self.options.batch is not None)

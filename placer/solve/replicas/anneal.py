@@ -8,7 +8,9 @@ from ...core.arrays import Floats, Ints
 from ...core.compiled import int64, kernel, step
 from ..search.changes import forget
 from .ledger import Ledger, Views, keep, refresh, trial_change
-from .moves import NO_SLOT, Board, Mix, allowed, make, propose, share_out, sort_experts, try_out, uniform, weights_moved
+from .moves import NO_SLOT, Board, Mix, allowed, make, propose, share_out, try_out, uniform, weights_moved
+
+_BINS_PER_TRY = 4  # A move that divides an expert's tokens anew visits all its replicas, and counts as more tries.
 
 
 class Stages(NamedTuple):
@@ -45,17 +47,19 @@ def anneal(
         keep(ledger, views, expert, bystander)
 
     for stage in range(len(stages.costs)):
-        sort_experts(board)
         _sharpen(ledger, views, stages.sharpness[stage])
         temperature, price = stages.temperature[stage], stages.price[stage]
-        for _ in range(tries):
-            slot, expert, other = propose(board, ledger, mix)
+        left = tries
+        while left > 0:
+            left -= 1
+            slot, expert, other = propose(board, ledger, views, mix)
             if not allowed(board, ledger, slot, expert, other, stages.ceiling[stage]):
                 continue
             leaving, more = int64(board.experts[slot]), weights_moved(board, slot, expert, other)
             if moved + more > budget:
                 continue
             try_out(board, ledger, slot, expert, other)
+            left -= max(ledger.changes.size[0] // _BINS_PER_TRY - 1, 0)
             change = (trial_change(ledger, views, leaving, expert) + price * more) / temperature
             if change < 0 or (change < 16 and uniform(board.dice) < np.exp(-change)):
                 make(board, slot, expert, other)

@@ -14,7 +14,7 @@ from ...core.arrays import Floats
 from ...core.compiled import step
 from ..search.changes import Changes, forget, no_changes, note
 
-_MEAN, _SECOND, _TERM = 0, 1, 2
+_MEAN, _SECOND, _LEVEL, _TERM = 0, 1, 2, 3
 _KEPT, _TRIAL = 0, 1
 _SQUARINGS = 6
 _CANCELLED = 1e-6
@@ -29,7 +29,7 @@ class Views(NamedTuple):
     pairs: Floats  # [views, experts, experts], covariances with a zero diagonal; [views, 0, 0] if unknown
     weights: Floats  # [views]
     read: Floats  # [workloads], what reading an expert's weights costs
-    tokens: Floats  # [workloads], in a unit of load
+    tokens: Floats  # [workloads], in a unit of load; infinite where idle replicas save no time
     hidden: float  # The share of a token's cost that can overlap with that read.
     margin: float  # In standard deviations.
     top_k: int
@@ -52,7 +52,7 @@ def empty_ledger(views: Views, num_ranks: int, num_servers: int) -> Ledger:
     bins = num_ranks + (num_servers if num_views > num_workloads else 0)
     return Ledger(
         np.zeros((bins, num_experts), np.float32), np.zeros((bins, 2), np.float32), no_changes(bins),
-        np.zeros((bins, num_workloads, views.pairs.shape[1]), np.float32), np.zeros((2, bins, num_workloads, 3)),
+        np.zeros((bins, num_workloads, views.pairs.shape[1]), np.float32), np.zeros((2, bins, num_workloads, 4)),
         np.zeros((2, num_views)), np.zeros(num_views), np.zeros(num_views), num_ranks,
     )  # fmt: skip
 
@@ -63,6 +63,13 @@ def open_bin(ledger: Ledger, place: int, first: int, second: int) -> None:
     if note(ledger.changes, place):
         ledger.trial[place, 0] = ledger.held[place, first]
         ledger.trial[place, 1] = ledger.held[place, second]
+
+
+@step
+def _is_touched(ledger: Ledger, place: int, first: int, second: int) -> bool:
+    """Of the bins that hold an expert with many replicas, a move leaves most as they are."""
+    trial, held = ledger.trial, ledger.held
+    return bool((trial[place, 0] != held[place, first]) | (trial[place, 1] != held[place, second]))
 
 
 @step
@@ -109,6 +116,8 @@ def trial_change(ledger: Ledger, views: Views, first: int, second: int) -> float
         totals[_TRIAL, view] = totals[_KEPT, view]
     for index in range(ledger.changes.size[0]):
         place = ledger.changes.items[index]
+        if not _is_touched(ledger, place, first, second):
+            continue
         for workload in range(num_workloads):
             view = workload + (num_workloads if place >= ledger.num_ranks else 0)
             mean, moment, other = sums[_KEPT, place, workload, _MEAN], sums[_KEPT, place, workload, _SECOND], 0.0
@@ -122,7 +131,8 @@ def trial_change(ledger: Ledger, views: Views, first: int, second: int) -> float
                     linked = ledger.linked[place, workload, expert] + other * views.pairs[view, first, second]
                     moment += 2 * (new - old) * linked
                     other = new - old
-            term = _term(ledger, view, _level(views, view, mean, moment))
+            sums[_TRIAL, place, workload, _LEVEL] = level = _level(views, view, mean, moment)
+            term = _term(ledger, view, level)
             sums[_TRIAL, place, workload, _MEAN], sums[_TRIAL, place, workload, _SECOND] = mean, moment
             sums[_TRIAL, place, workload, _TERM] = term
             totals[_TRIAL, view] += term - sums[_KEPT, place, workload, _TERM]
@@ -140,9 +150,11 @@ def keep(ledger: Ledger, views: Views, first: int, second: int) -> bool:
     num_workloads = len(views.read)
     for index in range(ledger.changes.size[0]):
         place = ledger.changes.items[index]
+        if not _is_touched(ledger, place, first, second):
+            continue
         for workload in range(num_workloads):
             view = workload + (num_workloads if place >= ledger.num_ranks else 0)
-            for field in range(3):
+            for field in range(4):
                 ledger.sums[_KEPT, place, workload, field] = ledger.sums[_TRIAL, place, workload, field]
             for side in range(2 if views.pairs.shape[1] else 0):
                 expert = second if side else first
@@ -171,10 +183,10 @@ def refresh(ledger: Ledger, views: Views) -> float:
         top, total = 0.0, 0.0
         for place in range(start, stop):
             level = _level(views, view, sums[place, workload, _MEAN], sums[place, workload, _SECOND])
-            sums[place, workload, _TERM], top = level, max(top, level)
+            sums[place, workload, _LEVEL], top = level, max(top, level)
         ledger.top[view] = top
         for place in range(start, stop):
-            sums[place, workload, _TERM] = _term(ledger, view, sums[place, workload, _TERM])
+            sums[place, workload, _TERM] = _term(ledger, view, sums[place, workload, _LEVEL])
             total += sums[place, workload, _TERM]
         ledger.totals[_KEPT, view] = total
         cost += views.weights[view] * (top + np.log(total / (stop - start)) / ledger.sharpness[view])
@@ -182,6 +194,17 @@ def refresh(ledger: Ledger, views: Views) -> float:
 
 
 @step
-def strain(ledger: Ledger, rank: int, workload: int) -> float:
-    """A number that grows with a rank's level."""
-    return float(ledger.sums[_KEPT, rank, workload, _TERM])
+def rank_level(ledger: Ledger, rank: int, workload: int) -> float:
+    return float(ledger.sums[_KEPT, rank, workload, _LEVEL])
+
+
+@step
+def misfit(ledger: Ledger, views: Views, here: int, given: int, there: int, taken: int) -> float:
+    """A quick guess at a swap's cost: what it adds to the squares of two ranks' levels, by the mean loads alone."""
+    total = 0.0
+    for workload in range(len(views.read)):
+        shift = ledger.held[here, given] * views.mean[workload, given]
+        shift -= ledger.held[there, taken] * views.mean[workload, taken]
+        gap = rank_level(ledger, there, workload) - rank_level(ledger, here, workload)
+        total += views.weights[workload] * shift * (gap + shift)
+    return float(total)

@@ -7,11 +7,12 @@ import numpy as np
 from ...core.arrays import Bools, Floats, Ints
 from ...core.compiled import int64, step, uint64
 from ...cost.replicas.dispatch import EVEN, Fleet, divide, staying
-from .ledger import Ledger, open_bin, strain
+from .ledger import Ledger, Views, misfit, open_bin, rank_level
 
 NO_SLOT = -1
 _GOLDEN, _MIX_1, _MIX_2 = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
 _DRAWS_FOR_A_SPARE = 8
+_DUPLICATE = 1e9
 
 
 class Board(NamedTuple):
@@ -22,8 +23,6 @@ class Board(NamedTuple):
     counts: Ints  # [experts]
     holders: Ints  # [experts + 2, most replicas], each expert's slots in order, and then the two experts' on trial
     shares: Floats  # [most replicas], scratch
-    order: Ints  # [experts], by load per replica, as of the stage's start
-    position: Ints  # [experts], in that order
     loads: Floats  # [experts]
     running: Bools  # [ranks, experts], what can be held without moving any weights
     span: int  # Experts stay within runs of this many slots: all, or a server's.
@@ -31,11 +30,11 @@ class Board(NamedTuple):
 
 
 class Mix(NamedTuple):
-    """The odds of the kinds of move."""
+    """How moves are proposed."""
 
-    recount: float
-    similar: float  # Of swaps, those between replicas of like load, which still succeed when all else is frozen.
+    recount: float  # The share of them that give a spare slot away. The others are swaps.
     contest: int  # The first slot is on the busiest of this many random ranks.
+    partners: int  # It is swapped with the most fitting of up to this many slots.
 
 
 @step
@@ -54,41 +53,30 @@ def below(dice: Ints, limit: int) -> int:
 
 
 @step
-def sort_experts(board: Board) -> None:
-    """Bring `order` up to date. Few counts change in a stage, so insertion is quickest."""
-    order, loads, counts = board.order, board.loads, board.counts
-    for index in range(1, len(order)):
-        expert, place = order[index], index
-        while place and loads[order[place - 1]] * counts[expert] > loads[expert] * counts[order[place - 1]]:
-            order[place] = order[place - 1]
-            place -= 1
-        order[place] = expert
-    for index in range(len(order)):
-        board.position[order[index]] = index
-
-
-@step
-def propose(board: Board, ledger: Ledger, mix: Mix) -> tuple[int, int, int]:
+def propose(board: Board, ledger: Ledger, views: Views, mix: Mix) -> tuple[int, int, int]:
     """A slot, the expert that it would get, and the slot that would get its expert in turn, if any."""
-    dice, num_slots, kind = board.dice, len(board.experts), uniform(board.dice)
-    slot, workload = below(dice, num_slots), below(dice, ledger.sums.shape[2])
+    dice, num_slots, rank_of = board.dice, len(board.experts), board.rank_of
+    slot, workload = below(dice, num_slots), below(dice, len(views.read))
     for _ in range(mix.contest - 1):
         rival = below(dice, num_slots)
-        busier = strain(ledger, board.rank_of[rival], workload) > strain(ledger, board.rank_of[slot], workload)
+        busier = rank_level(ledger, rank_of[rival], workload) > rank_level(ledger, rank_of[slot], workload)
         slot = rival if busier else slot
     start = board.server_of[slot] * board.span if board.span < num_slots else 0
     other = start + below(dice, board.span)
-    if kind < mix.recount:
+    if uniform(dice) < mix.recount:
         for _ in range(_DRAWS_FOR_A_SPARE):
             if board.counts[board.experts[other]] == 1:
                 other = start + below(dice, board.span)
         return other, int64(board.experts[slot]), int64(NO_SLOT)
-    if kind > 1 - mix.similar:
-        reach = 2 * uniform(dice) - 1
-        offset = int(reach * reach * reach * (len(board.order) // 4 + 2)) + (1 if reach > 0 else -1)
-        expert = board.order[min(max(board.position[board.experts[slot]] + offset, 0), len(board.order) - 1)]
-        similar = int64(board.holders[expert, below(dice, board.counts[expert])])
-        other = similar if start <= similar < start + board.span else other
+    # Once the ranks are nearly level, hardly any random swap succeeds, and a guess costs far less than a trial.
+    here, given, least = int64(rank_of[slot]), int64(board.experts[slot]), np.inf
+    rival, stride = other, 1 + below(dice, board.span - 1)
+    for _ in range(1 + below(dice, mix.partners)):
+        taken = int64(board.experts[rival])
+        guess = misfit(ledger, views, here, given, int64(rank_of[rival]), taken)
+        guess += _DUPLICATE * ledger.held[here, taken]
+        other, least = (rival, guess) if guess < least else (other, least)
+        rival += stride - (board.span if rival + stride >= start + board.span else 0)
     return slot, int64(board.experts[other]), other
 
 

@@ -16,6 +16,8 @@ from .ledger import Views
 _SHARP = 0.7
 # Links within a server count this much while the network hides them, so that tokens stay balanced.
 _HIDDEN_LINKS = 0.25
+# Where weight reads hide the tokens too, doubling the busiest rank's still counts as this share of a layer's time.
+_TIE_BREAK = 0.05
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class Outlook:
         extreme = NormalDist().inv_cdf((num_ranks - 0.375) / (num_ranks + 0.25))
         tokens = np.array([each.mean.sum() / num_ranks for each in moments])
         parts = [each.scaled(1 / size) for each, size in zip(moments, tokens, strict=True)]
-        spread = np.sqrt([each.variance.sum() / fleet.num_slots * fleet.slots_per_rank for each in parts])
+        spread = np.sqrt([each.variance.sum() / num_ranks for each in parts])
         loads = shares @ np.array([each.mean for each in parts])
         weights, read, hidden = shares, np.zeros(len(shares)), 0.0
         if prices:
@@ -42,10 +44,14 @@ class Outlook:
             reached = 1 - (1 - 1 / fleet.num_servers) ** top_k  # The chance that a token needs a given server.
             senders = steps * (1 - 1 / fleet.num_servers) / fleet.ranks_per_server
             link_us = prices.link_us * (1 - (1 - 1 / num_ranks) ** top_k) * num_ranks / top_k
-            network_bound = shares @ senders * reached * prices.network_us > shares @ tokens * link_us
-            token_us = prices.token_us + link_us * (_HIDDEN_LINKS if network_bound else 1)
+            network_us = shares @ senders * reached * prices.network_us
+            network_bound = network_us > shares @ tokens * link_us
+            layer_us, busiest = fleet.slots_per_rank * prices.read_us + network_us, tokens * (1 + extreme * spread)
+            tie_break_us = _TIE_BREAK * layer_us / (shares @ busiest)
+            token_us = prices.token_us + max(link_us * (_HIDDEN_LINKS if network_bound else 1), tie_break_us)
             weights, hidden = shares * tokens * token_us, prices.token_us / token_us
             read = prices.read_us / (tokens * token_us)
+            tokens = np.where([_mostly_reads_all(each.mean, fleet) for each in moments], np.inf, tokens)
             if network_bound:
                 parts += [_per_token(each, step, top_k) for each, step in zip(moments, steps, strict=True)]
                 weights = np.append(weights, shares * senders * prices.network_us)
@@ -55,6 +61,10 @@ class Outlook:
             weights / weights.sum(), read, tokens, float(hidden), extreme, top_k,
         )  # fmt: skip
         return cls(views, spread, loads)
+
+    @property
+    def prices_traffic(self) -> bool:
+        return len(self.views.weights) > len(self.views.read)
 
     def sharpness(self, blur: Floats) -> Floats:
         """For soft maxima that also pass over differences as small as `blur` [stages], as [stages, views]."""
@@ -67,6 +77,12 @@ class Outlook:
         weights, spread = views.weights[:workloads], self.spread[:workloads]
         noise = weights * views.margin / np.maximum(2 * spread, 1e-9) @ views.variance[:workloads] / weights.sum()
         return np.asarray(self.loads[:, None] / count + noise[:, None] / count**2)
+
+
+def _mostly_reads_all(tokens: Floats, fleet: Fleet) -> bool:
+    """Whether most ranks read all their weights in a step with `tokens` [experts]. The slowest then surely does."""
+    replicas = 1 + (fleet.num_slots - len(tokens)) * tokens / tokens.sum()
+    return bool((replicas @ -np.expm1(-tokens / replicas) / fleet.num_slots) ** fleet.slots_per_rank > 0.5)
 
 
 def _per_token(step: Moments, num_tokens: float, top_k: int) -> Moments:

@@ -10,7 +10,8 @@ from ...core.arrays import Bools, Floats, Ints
 from ...cost.replicas.dispatch import EVEN, Fleet
 from ..effort import Deadline
 from .baselines import without_duplicates
-from .pipeline import ReplicaProblem
+from .layer import LayerSearch
+from .problem import ReplicaProblem
 
 # Moves must earn their disruption: rewriting a fifth of a layer's slots has to gain it 1 %.
 _WORTH_OF_ALL_SLOTS = 0.05
@@ -30,18 +31,18 @@ def count_moves(ranks: Ints, current: Ints) -> int:
 
 
 def frontier(problem: ReplicaProblem, layer: int, current: Ints, budget: int, deadline: Deadline) -> Frontier:
-    fleet, baselines = problem.fleet, problem.baselines(layer)
+    fleet = problem.fleet
     regroup = problem.options.keep_groups and not problem.keeps_groups(current)
-    if (found := problem.search(layer, deadline)) is None:
+    if (found := LayerSearch.of(problem, layer, deadline, 1.0)) is None:
         span = fleet.ranks_per_server if problem.options.keep_groups else fleet.num_ranks
-        idle = relabel(problem.idle_layout(baselines), current, fleet) if regroup else current
+        idle = relabel(problem.idle_layout(layer), current, fleet) if regroup else current
         only = without_duplicates(idle, np.ones(problem.num_experts), span)
         return Frontier([only], np.array([count_moves(only, current)]), np.ones(1))
 
-    search = replace(found.search, effort_share=0.7)
+    search = found.search.part(0.7)
     # Where servers matter, they are matched whole, so that the new placement keeps what it was chosen for.
     by_server = search.confined or problem.prices or fleet.rule != EVEN
-    fresh = replace(found, search=replace(search, effort_share=0.3)).solve(baselines["eplb"])[-1].ranks
+    fresh = next(iter(replace(found, search=found.search.part(0.3)).solve(problem.baselines(layer)["eplb"]).values()))
     fresh = relabel(fresh, current, fleet if by_server else fleet._replace(ranks_per_server=fleet.num_ranks))
     start = search.price(fresh if regroup else search.mend(current))
     least_price = _WORTH_OF_ALL_SLOTS / fleet.num_slots * start.cost

@@ -1,14 +1,15 @@
 """Searching one layer: where to start, and how to cool."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from ...core.arrays import Floats, Ints
 from ...core.choices import Effort
-from ...cost.replicas.dispatch import EVEN, Fleet, Replicas
+from ...cost.replicas.dispatch import Fleet, Replicas
 from ..effort import Deadline
 from .anneal import Stages, anneal
 from .baselines import without_duplicates
@@ -21,31 +22,33 @@ from .pairs import pair_up, search_counts
 TRIES_PER_SLOT: dict[Effort, int] = {"quick": 20, "normal": 1_200, "best": 12_000}
 _EXTRA_SLOTS = 100
 _FEWEST_HARD_TRIES = 20_000  # For varying steps, and for pairs: both gain more from the search than totals do.
-_FREE_VISITS = 3
 _STAGES = 24
 _SCOUTS, _SCOUT_SHARE = 3, 0.2
-_TOTALS_MIX, _STEPS_MIX = Mix(recount=0.15, similar=0.8, contest=3), Mix(recount=0.35, similar=0.4, contest=2)
-_TEMPERATURE = 0.1  # Relative to that at which ranks would differ by the whole blur.
-_TRAFFIC_TEMPERATURE = 0.02  # One expert changes a server's traffic far less than it does a rank's load.
 _PRICE_RANGE, _PRICE_STAGES = 200, 40
+_TEMPERATURE = 0.1  # Relative to that at which ranks would differ by the whole heat.
+_WARM = 0.3  # Of the hottest, where a good placement loosens but does not melt.
+_QUENCH = (0.5, 0.05)  # The last stages' share of their temperatures.
 
 
-class Heat(NamedTuple):
-    """How far ranks' loads may stray: by this `share` of the mean, or by so many `spreads` of their own noise."""
+class Cooling(NamedTuple):
+    """Heat is about how far ranks' loads may stray, as a share of the mean."""
 
-    share: float
-    spreads: float
-
-    def blur(self, outlook: Outlook) -> float:
-        return max(self.share, self.spreads * float(outlook.spread[: len(outlook.views.read)].min()))
-
-
-_HOT, _WARM, _COLD = Heat(0.1, 4), Heat(0.01, 1.2), Heat(1e-4, 0.08)
+    hot: float  # Above this, a placement only melts.
+    cold: float  # Below this, it is frozen.
+    blur: float  # The soft maximum passes over differences of this many times the heat.
+    mix: Mix
+    tries: float = 1.0  # Relative to the effort's.
 
 
-@dataclass(frozen=True)
+_TOTALS = Cooling(0.04, 1e-4, 1, Mix(recount=0.12, contest=6, partners=96), tries=0.3)
+_NOISY = Cooling(0.07, 0.007, 1, Mix(recount=0.25, contest=2, partners=20))
+# One expert changes a server's traffic far less than a rank's load, and the guess at a partner sees only the latter.
+_TRAFFIC = Cooling(0.15, 3e-4, 6, Mix(recount=0.35, contest=2, partners=6))
+
+
+@dataclass(frozen=True, order=True)
 class Found:
-    ranks: Ints  # [ranks, slots per rank]
+    ranks: Ints = field(compare=False)  # [ranks, slots per rank]
     cost: float
 
 
@@ -60,20 +63,23 @@ class Search:
     deadline: Deadline
     confined: bool = False
     effort_share: float = 1.0
+    time_share: float = 1.0  # Of what is left until the deadline.
 
-    @property
-    def _mix(self) -> Mix:
-        mix = _STEPS_MIX if self.outlook.spread.any() else _TOTALS_MIX
-        return mix if self.fleet.num_slots > len(self.outlook.loads) else mix._replace(recount=0.0)
+    def part(self, share: float) -> "Search":
+        return replace(self, effort_share=share * self.effort_share, time_share=share * self.time_share)
 
-    @property
+    @cached_property
+    def _cooling(self) -> Cooling:
+        spread = self.outlook.spread
+        cooling = _TRAFFIC if self.outlook.prices_traffic else _NOISY if spread.any() else _TOTALS
+        mix = cooling.mix if self.fleet.num_slots > len(self.outlook.loads) else cooling.mix._replace(recount=0.0)
+        # Loads with little noise can be balanced as finely as totals.
+        return cooling._replace(cold=max(min(cooling.cold, 0.1 * float(spread.min())), _TOTALS.cold), mix=mix)
+
+    @cached_property
     def _tries(self) -> int:
         tries = TRIES_PER_SLOT[self.effort] * (self.fleet.num_slots + _EXTRA_SLOTS)
-        tries = max(tries, _FEWEST_HARD_TRIES * bool(self.outlook.spread.any()))
-        # A move that divides an expert's tokens anew visits all its replicas. Where those are many, try fewer.
-        counts = np.clip(self.outlook.loads * self.fleet.slots_per_rank, 1, self.fleet.num_ranks)
-        visits = counts @ counts / counts.sum() * (self._mix.recount if self.fleet.rule == EVEN else 1)
-        return int(self.effort_share * tries / max(visits / _FREE_VISITS, 1))
+        return int(self.effort_share * max(tries, _FEWEST_HARD_TRIES * bool(self.outlook.spread.any())))
 
     def mend(self, ranks: Ints) -> Ints:
         span = self.fleet.ranks_per_server if self.confined else self.fleet.num_ranks
@@ -83,27 +89,26 @@ class Search:
         """The best placement found from `start` [ranks, slots per rank], which may hold duplicates."""
         pairs = self.fleet.slots_per_rank == 2
         if self.effort == "quick" and not pairs:
-            return self._cool(start, _HOT, 1.0)
+            return self._cool(start, 1.0, 1.0)
         # Replica counts set early, and now and then badly. A few short runs are safer than one long one.
-        found = [self._cool(start, _HOT, _SCOUT_SHARE) for _ in range(1 if pairs else _SCOUTS)]
+        found = [self._cool(start, 1.0, _SCOUT_SHARE) for _ in range(1 if pairs else _SCOUTS)]
         if pairs:
             found.append(self.price(self.mend(self._paired(start))))
-        return self.polish(min(found, key=lambda each: each.cost).ranks, 1 - _SCOUTS * _SCOUT_SHARE)
+        return self.polish(min(found).ranks, 1 - _SCOUTS * _SCOUT_SHARE)
 
     def polish(self, start: Ints, share: float) -> Found:
         """Improve a good placement, with this `share` of the effort."""
-        return min(self.price(start), self._cool(start, _WARM, share), key=lambda each: each.cost)
+        return min(self.price(start), self._cool(start, _WARM, share))
 
-    def _cool(self, start: Ints, heat: Heat, share: float) -> Found:
-        hottest = heat.blur(self.outlook)
-        blur = hottest * (_COLD.blur(self.outlook) / hottest) ** (np.arange(_STAGES) / (_STAGES - 1))
-        sharpness, views = self.outlook.sharpness(blur), self.outlook.views
-        scale = _TRAFFIC_TEMPERATURE if len(views.weights) > len(views.read) else _TEMPERATURE
-        temperature = scale * blur**2 * (sharpness @ views.weights) / self.fleet.num_ranks
+    def _cool(self, start: Ints, warmth: float, share: float) -> Found:
+        outlook, (hot, cold, blur, *_) = self.outlook, self._cooling
+        heat = warmth * hot * (cold / hot / warmth) ** (np.arange(_STAGES) / (_STAGES - 1 - len(_QUENCH)))
+        temperature = _TEMPERATURE * outlook.views.margin * heat / self.fleet.num_ranks
+        temperature[-len(_QUENCH) :] *= _QUENCH
         # A replica that outgrows a rank while all is loose could not be split again once the ranks are full.
         heaviest = (self.outlook.loads / np.bincount(start.ravel())).max()
         ceiling = np.where(np.arange(_STAGES) < _STAGES // 2, max(heaviest, 1), np.inf)
-        stages = self._run(self.mend(start), temperature, sharpness, share, ceiling=ceiling)
+        stages = self._run(self.mend(start), temperature, outlook.sharpness(blur * heat), share, ceiling=ceiling)
         best = int(stages.costs.argmin())
         return Found(stages.placements[best].reshape(start.shape), float(stages.costs[best]))
 
@@ -150,13 +155,13 @@ class Search:
             np.empty((count, start.size), np.int32), np.empty(count),
         )  # fmt: skip
         board, judge = self._board(start, current), self.outlook.sharpness(np.array([1e-7]))[0]
-        mix, tries = self._mix, int(share * self._tries) // count
+        mix, tries = self._cooling.mix, int(share * self._cooling.tries * self._tries) // count
 
         def run(part: slice, tries: int) -> None:
             ledger = empty_ledger(views, fleet.num_ranks, fleet.num_servers)
             anneal(board, ledger, views, mix, Stages._make(each[part] for each in stages), judge, tries, budget)
 
-        if not tries or (seconds := self.deadline.share(share * self.effort_share).seconds_left) is None:
+        if not tries or (seconds := self.deadline.share(share * self.time_share).seconds_left) is None:
             run(slice(None), tries)
         else:
             # A short trial tells how many moves fit, so that the search still cools all the way.
@@ -178,6 +183,6 @@ class Search:
         rank_of = np.arange(fleet.num_slots) // fleet.slots_per_rank
         return Board(
             fleet, start.astype(np.int32).ravel(), rank_of, rank_of // fleet.ranks_per_server, counts, holders,
-            np.empty(most), np.argsort(loads / counts, kind="stable"), np.empty(num_experts, np.int64), loads, running,
+            np.empty(most), loads, running,
             fleet.num_slots // (fleet.num_servers if self.confined else 1), np.array([self._seed()], np.uint64),
         )  # fmt: skip

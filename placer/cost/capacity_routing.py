@@ -1,11 +1,18 @@
-"""Sending choices that overflow to the token's next-best expert."""
+"""The compiled loops of capacity-limited routing: admitting choices, and rerouting those that overflow."""
 
 import numpy as np
 
 from ..core.arrays import Floats, Ints
-from ..core.compiled import kernel
+from ..core.compiled import kernel, uint64
 
 _CHUNK_SCORES = 1 << 22
+
+
+def admit(chosen: Ints, num_experts: int, group_size: int, places: int) -> Ints:
+    """`chosen` [batches, batch, top_k], with -1 for each choice that finds its expert full."""
+    served = np.empty_like(chosen)
+    _admit(chosen, group_size, places, np.empty(num_experts, np.int64), served)
+    return served
 
 
 def reroute(served: Ints, tokens: Ints, scores: Floats, group_size: int, places: int) -> None:
@@ -23,6 +30,21 @@ def reroute(served: Ints, tokens: Ints, scores: Floats, group_size: int, places:
             if short.any():
                 wanted = scores[tokens[index, start : start + stride][short]].astype(np.float32)
                 _reroute(part, wanted, np.cumsum(short) - 1, group_size, places, np.empty(num_experts, np.int64))
+
+
+@kernel
+def _admit(chosen: Ints, group_size: int, places: int, room: Ints, served: Ints) -> None:
+    num_batches, batch, top_k = chosen.shape
+    for index in range(num_batches):
+        for first in range(0, batch, group_size):
+            mine, taken = chosen[index, first : first + group_size], served[index, first : first + group_size]
+            for expert in range(len(room)):
+                room[expert] = places
+            for rank in range(top_k):
+                for token in range(len(mine)):
+                    expert = mine[token, rank]
+                    room[uint64(expert)] = left = room[uint64(expert)] - 1
+                    taken[token, rank] = expert | (left >> 63)  # Without a branch, which could not be predicted.
 
 
 @kernel
