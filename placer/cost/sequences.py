@@ -15,10 +15,9 @@ def number_sequences(sequence_ids: Ints | None, tokens: Ints) -> Ints | None:
     return sequence if len(names) >= FEWEST_GROUPS else None
 
 
-def group_tokens(sequence_ids: Ints | None, tokens: Ints, num_runs: int) -> Ints:
-    """The same, with `num_runs` equal runs of the tokens in place of sequences that are unknown or too few."""
-    sequence = number_sequences(sequence_ids, tokens)
-    return np.arange(len(tokens)) * num_runs // len(tokens) if sequence is None else sequence
+def equal_runs(num_tokens: int, num_runs: int) -> Ints:
+    """The run of each token, to stand in for its sequence, [tokens]."""
+    return np.arange(num_tokens) * num_runs // num_tokens
 
 
 def positions_in_sequences(sequence_ids: Ints) -> Ints:

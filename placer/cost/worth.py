@@ -4,7 +4,7 @@ import numpy as np
 
 from ..core.arrays import Ints
 from ..core.trace import Trace
-from .sequences import FEWEST_GROUPS, group_tokens
+from .sequences import FEWEST_GROUPS, equal_runs, number_sequences
 
 _PASSAGE_TOKENS = 512
 _LAYERS = 4
@@ -16,13 +16,26 @@ def batches_worth(trace: Trace, tokens: Ints, batch: int, in_runs: bool) -> floa
 
     However many batches are drawn from the tokens, their mean is no surer than that of this many fresh ones.
     """
-    num_passages = min(max(len(tokens) // _PASSAGE_TOKENS, FEWEST_GROUPS), len(tokens))
-    group = group_tokens(trace.sequence_ids, tokens, num_passages)
-    size = len(tokens) / (group.max() + 1)
-    effect = _design_effect(trace, tokens, group)
-    # A run of tokens varies with its sequence too, in proportion to its length.
-    run_effect = 1 + (effect - 1) * (min(batch, size) - 1) / max(size - 1, 1) if in_runs else 1
-    return float(len(tokens) * run_effect / (batch * effect))
+    judged, group = _grouped(trace, tokens)
+    size = len(judged) / (group.max() + 1)
+    likeness = (_design_effect(trace, judged, group) - 1) / max(size - 1, 1)
+
+    def effect(length: int) -> float:
+        """A run of tokens varies with its sequence too, in proportion to its length."""
+        return float(1 + likeness * (min(length, size) - 1))
+
+    return len(tokens) * effect(batch if in_runs else 1) / (batch * effect(len(tokens)))
+
+
+def _grouped(trace: Trace, tokens: Ints) -> tuple[Ints, Ints]:
+    """The tokens that show how alike a sequence's are, and each one's sequence or else its passage.
+
+    Passages of a few sequences hide how much sequences differ, so the whole trace comes before them.
+    """
+    for judged in (tokens, np.arange(trace.num_tokens)):
+        if (sequence := number_sequences(trace.sequence_ids, judged)) is not None:
+            return judged, sequence
+    return tokens, equal_runs(len(tokens), min(max(len(tokens) // _PASSAGE_TOKENS, FEWEST_GROUPS), len(tokens)))
 
 
 def _design_effect(trace: Trace, tokens: Ints, group: Ints) -> float:

@@ -9,7 +9,7 @@ from ..core.arrays import Floats, Ints
 from ..core.errors import InputError
 from ..core.trace import Trace
 from ..cost.batches import Draw
-from ..cost.sequences import group_tokens
+from ..cost.sequences import equal_runs, number_sequences
 
 MAX_FITTED_EXPERTS = 2048
 
@@ -96,7 +96,8 @@ class Predictor:
 
 def _folds(trace: Trace) -> Ints:
     """Each token's fold, [tokens]: whole sequences where there are enough, and else stretches of the trace."""
-    return group_tokens(trace.sequence_ids, np.arange(trace.num_tokens), _FOLDS) % _FOLDS
+    sequence = number_sequences(trace.sequence_ids, np.arange(trace.num_tokens))
+    return equal_runs(trace.num_tokens, _FOLDS) if sequence is None else sequence % _FOLDS
 
 
 def _sample(by_token: Ints) -> Ints:

@@ -40,3 +40,10 @@ def test_very_many_sequences_are_judged_by_a_sample():
     ids = np.random.default_rng(0).integers(8, size=5000).repeat(10)
     trace = Trace(ids.reshape(-1, 1, 1), sequence_ids=np.arange(50_000) // 10)
     assert batches_worth(trace, np.arange(50_000), 100, False) == pytest.approx(50, rel=1e-3)
+
+
+def test_one_held_out_sequence_is_no_surer_than_the_others_show():
+    # Each of eight sequences sticks to its own expert, so all of one is worth about one token, however it is cut.
+    labels = np.arange(8).repeat(1000)
+    trace = Trace(labels.reshape(-1, 1, 1), sequence_ids=labels)
+    assert batches_worth(trace, np.arange(1000), 1, False) == pytest.approx(7 / 8)
