@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -47,6 +48,16 @@ class Network:
     @property
     def num_links(self) -> int:
         return len(self.head)
+
+    @cached_property
+    def farthest_first(self) -> Ints:
+        """For each destination node, the other vertices, each before the next on its route: [nodes, vertices - 1]."""
+        hops = (self.next_link >= 0).astype(np.int16)
+        ahead = np.where(hops, np.append(self.head, 0)[self.next_link], np.arange(hops.shape[1]))
+        # Each turn doubles the hops from a vertex to the one `ahead`, until that is the destination.
+        while (more := np.take_along_axis(hops, ahead, axis=1)).any():
+            hops, ahead = hops + more, np.take_along_axis(ahead, ahead, axis=1)
+        return np.argsort(-hops, axis=1, kind="stable")[:, :-1].astype(np.uint32)
 
     @property
     def has_switches(self) -> bool:

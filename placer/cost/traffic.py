@@ -3,13 +3,16 @@
 import numpy as np
 
 from ..core.arrays import Bools, Floats, Ints
-from ..core.compiled import kernel, step
+from ..core.compiled import kernel, step, uint64
 from .batches import Batches
 from .prices import Prices
 
 # The share of the longest route's time that stays exposed however long the queues are, fitted to the
 # simulator. A tree is a pipeline that must fill and drain, whereas unicast links are busy from the start.
 _NEVER_HIDDEN = {"unicast": 0.15, "tree": 0.8}
+# Under `tree`, this many tokens are followed at once, as the bits of a number.
+_TOGETHER = 8
+_BITS_SET = np.array([tokens.bit_count() for tokens in range(1 << _TOGETHER)], np.uint8)
 
 
 def meeting_nodes(leaders: Ints, batches: Batches, prices: Prices) -> Ints:
@@ -35,49 +38,53 @@ def link_loads(holds: Bools, leaders: Ints, batches: Batches, prices: Prices) ->
     network, meeting = prices.network, meeting_nodes(leaders, batches, prices)
     loads = np.zeros((len(meeting), network.num_links), np.int32)
     depths = np.zeros(len(meeting), np.int32)
+    by_meeting = np.argsort(meeting.astype(np.int16), kind="stable")  # Which is a radix sort for so small a type.
     _count_messages(
-        holds, batches.experts, meeting, np.argsort(meeting, kind="stable"), network.next_link, network.head,
+        holds, batches.experts, meeting, by_meeting, network.farthest_first, network.next_link, network.head,
         prices.reduction == "tree", np.zeros(network.num_nodes, bool),
-        np.zeros((3, network.next_link.shape[1]), np.int32), loads, depths,
+        np.zeros(network.next_link.shape[1], np.uint32), loads, depths,
     )  # fmt: skip
     return loads, depths
 
 
 @kernel
 def _count_messages(
-    holds: Bools, experts: Ints, meeting: Ints, by_meeting: Ints, next_link: Ints, head: Ints,
-    merge: bool, sends: Bools, scratch: Ints, loads: Ints, depths: Ints,
+    holds: Bools, experts: Ints, meeting: Ints, by_meeting: Ints, order: Ints, next_link: Ints, head: Ints,
+    merge: bool, sends: Bools, waiting: Ints, loads: Ints, depths: Ints,
 ) -> None:  # fmt: skip
-    waiting, last_visit, hops_left = scratch[0], scratch[1], scratch[2]
+    """Tokens that meet at one node travel together. `waiting` [vertices] counts them, or has a bit for each."""
     num_batches, size = meeting.shape
-    visit = 0
+    together = 0
     for batch in range(num_batches):
         for turn in range(size):
             token = by_meeting[batch, turn]
-            goal = meeting[batch, token]
+            goal, mark = meeting[batch, token], np.uint32(1 << together)
             find_senders(holds, experts[batch, token], sends)
             for node in range(len(sends)):
-                waiting[node] += sends[node]
-            # Unicast messages to one node share their routes, so walk those once for all its tokens.
-            if not merge and turn + 1 < size and meeting[batch, by_meeting[batch, turn + 1]] == goal:
-                continue
-            visit += 1
-            hops_left[goal] = 0
-            for node in range(len(sends)):
-                if waiting[node]:
-                    here, hops = node, 0
-                    while here != goal and not (merge and last_visit[here] == visit):
-                        last_visit[here] = visit
-                        link = next_link[goal, here]
-                        loads[batch, link] += waiting[node]
-                        here, hops = head[link], hops + 1
-                    waiting[node] = 0
-                    left = hops + hops_left[here]
-                    depths[batch] = max(depths[batch], left)
-                    here = node
-                    for hop in range(hops if merge else 0):
-                        hops_left[here] = left - hop
-                        here = head[next_link[goal, here]]
+                waiting[node] += mark if sends[node] else np.uint32(0)
+            together += merge
+            if together == _TOGETHER or turn + 1 == size or meeting[batch, by_meeting[batch, turn + 1]] != goal:
+                depth = _pass_on(waiting, order[goal], next_link[goal], head, merge, loads[batch])
+                depths[batch], waiting[goal], together = max(depths[batch], depth), 0, 0
+
+
+@step
+def _pass_on(waiting: Ints, order: Ints, next_link: Ints, head: Ints, merge: bool, loads: Ints) -> int:
+    """Move all that is `waiting` to the destination, adding to `loads` [links]. Returns the longest route's hops."""
+    first = 0
+    while first < len(order) and not waiting[order[first]]:
+        first += 1
+    # Unsigned indices spare numba its test for negative ones.
+    for index in range(first, len(order)):
+        here = order[uint64(index)]
+        link, tokens = uint64(next_link[here]), waiting[here]
+        there, waiting[here] = uint64(head[link]), 0
+        waiting[there] = waiting[there] | tokens if merge else waiting[there] + tokens
+        loads[link] += _BITS_SET[tokens] if merge else tokens
+    hops, link = 0, next_link[order[first]] if first < len(order) else -1
+    while link >= 0:
+        hops, link = hops + 1, next_link[head[link]]
+    return hops
 
 
 def estimate_us(holds: Bools, leaders: Ints, batches: Batches, prices: Prices) -> Floats:
