@@ -9,7 +9,7 @@ from .problem import Layer
 from .search.searcher import BORDER_MOVES, LEADER_MOVES, Schedule
 
 # One move changes about one expert's part of the time, so temperatures are in those units.
-_MOLTEN, _HOT, _WARM, _COLD = 0.8, 2.4e-2, 2.4e-3, 3e-4
+_MOLTEN, _HOT, _WARM, _COLD = 0.8, 1.2e-2, 2.4e-3, 3e-4
 _TINY_PAIRS, _TINY_RESTARTS = 64, 10
 _FEW_EXPERTS = 64
 
@@ -53,7 +53,7 @@ def refine(layer: Layer, starts: Sequence[Assignment], moves: int, deadline: Dea
     if many_experts:
         # They can fit the noise of a few batches, so the search ends on more.
         warm = attempt(best, _schedule(layer, 0.2 * moves, _HOT, _WARM), 0.3)
-        attempt(warm, replace(_schedule(layer, 0.05 * moves, 2 * _WARM, _COLD), pages=4, scenarios=1024), 0.4)
+        attempt(warm, replace(_schedule(layer, 0.05 * moves, _WARM, _COLD), pages=4, scenarios=1024), 0.4)
     else:
         attempt(best, _schedule(layer, 0.25 * moves, _HOT, _COLD), 0.4)
     # With few experts and nodes every move is a large step, and a whole search takes a millisecond.
@@ -63,8 +63,8 @@ def refine(layer: Layer, starts: Sequence[Assignment], moves: int, deadline: Dea
     if not many_experts and 1 < len(best.regions) < layer.prices.num_nodes:
         borders = replace(_schedule(layer, 0.2 * moves, _HOT / 3, _WARM), odds=BORDER_MOVES)
         redrawn = attempt(layer.on_nodes(best), borders, 0.4)
-        attempt(redrawn.merged(), _schedule(layer, 0.1 * moves, _WARM, _COLD), 0.4)
-    polish = replace(_schedule(layer, 0.15 * moves, _WARM / 2, _COLD / 3), compute_squarings=8)
+        attempt(redrawn.merged(), _schedule(layer, 0.1 * moves, _WARM / 2, _COLD), 0.4)
+    polish = replace(_schedule(layer, 0.15 * moves, _WARM / 4, _COLD / 3), compute_sharpness=360)
     attempt(layer.on_nodes(best), polish, 1.0)
     # The simulator, which judges there, can tell placements apart that load the busiest link alike.
     previous = None

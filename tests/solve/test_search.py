@@ -1,9 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from placer import Hardware
+from placer.core.compiled import kernel
 from placer.cost.batches import Batches, Draw, Workload
 from placer.cost.prices import Prices
 from placer.cost.timing import Timer
@@ -11,13 +14,15 @@ from placer.cost.traffic import link_loads
 from placer.solve.assignment import Assignment
 from placer.solve.problem import Layer
 from placer.solve.regions import Regions
-from placer.solve.search.searcher import BATCHES, Schedule
+from placer.solve.search.peak import empty_peak, keep, open_row, trial_value
+from placer.solve.search.searcher import BATCHES, TRAFFIC_WEIGHT, Schedule
 
 
-def p_norm(loads, squarings):
-    """The mean over batches of the smoothed largest of `loads` [batches, rows]."""
-    peak = np.maximum(loads.max(axis=1), 1e-9)
-    return np.mean(peak * np.linalg.norm(loads / peak[:, None], 2**squarings, axis=1))
+def mean_link_loads(holds, leaders, batches, prices):
+    """[batches, links], where tokens that meet at home take every home in turn."""
+    homes = range(prices.num_nodes if prices.meeting == "home" else 1)
+    turns = (replace(batches, homes=np.full_like(batches.homes, home)) for home in homes)
+    return np.mean([link_loads(holds, leaders, each, prices)[0] for each in turns], axis=0)
 
 
 @given(
@@ -47,6 +52,7 @@ def test_incremental_cost_equals_a_full_evaluation(
     budget = np.full(prices.num_nodes, 150)
     layer = Layer(prices, budget, batches, Timer(batches, prices), rng)
     schedule = Schedule(3000, first_heat=0.05, last_heat=0.005, scenarios=count, pages=pages)
+    schedule = replace(schedule, compute_sharpness=5000, traffic_sharpness=5000)
 
     end, running_us = layer.searcher.run(start, schedule)
 
@@ -55,9 +61,37 @@ def test_incremental_cost_equals_a_full_evaluation(
     holds = end.tiles[:, regions.of_node] > 0
     assert holds[np.arange(6), end.leaders].all()
     work_us = layer.expert_us @ (end.tiles / 100 / regions.sizes)
-    link_us = link_loads(holds, end.leaders, batches, prices)[0] * prices.network.slowdown * prices.round_trip_us
-    full_us = p_norm(work_us, schedule.compute_squarings) + p_norm(link_us, schedule.traffic_squarings)
-    assert running_us == pytest.approx(full_us, rel=1e-3, abs=1e-6)
+    link_us = mean_link_loads(holds, end.leaders, batches, prices) * prices.network.slowdown * prices.round_trip_us
+    full_us = work_us.max(axis=1).mean() + TRAFFIC_WEIGHT * link_us.max(axis=1).mean()
+    assert running_us == pytest.approx(full_us, rel=2e-3, abs=1e-5)
+
+
+@kernel
+def value_after(peak, scratch, loads, row, new_loads):
+    for each in range(len(loads)):
+        open_row(peak, each)
+        for scenario in range(loads.shape[1]):
+            peak.trial[each, scenario] = loads[each, scenario]
+    keep(peak, scratch, 0)
+    open_row(peak, row)
+    for scenario in range(loads.shape[1]):
+        peak.trial[row, scenario] = new_loads[scenario]
+    return trial_value(peak, scratch)
+
+
+@pytest.mark.parametrize(
+    ("new_load", "expected"),
+    [
+        (100, 101),  # At a sharpness of 100, each doubling of the tied loads adds 1.
+        (101, 101 + np.log2(1.5)),  # One that is smaller by 1 counts half.
+        (0, 100),
+        (1000, 1000),  # Beyond what a float's power can show.
+    ],
+)
+def test_soft_maximum_feels_loads_near_the_largest(new_load, expected):
+    loads, scratch = np.full((2, 64), 100, np.float32), np.empty(64, np.float32)
+    value = value_after(empty_peak(2, 64, 100), scratch, loads, 1, np.full(64, new_load, np.float32))
+    assert value == pytest.approx(expected, abs=0.02)
 
 
 def test_search_puts_experts_that_are_chosen_together_on_one_node(make_model):

@@ -1,4 +1,4 @@
-"""Link loads of a fixed number of batches, kept up to date as holders and leaders change."""
+"""Link loads of a fixed number of batches, brought up to date with the sets of tokens that a move has changed."""
 
 from typing import NamedTuple
 
@@ -7,78 +7,26 @@ import numpy as np
 from ...core.arrays import Floats, Ints
 from ...core.compiled import step
 from .bit_counts import BATCHES, MOST_BYTES, add_differing
-from .changes import Changes, forget, no_changes, note
-from .lanes import Terms
-from .peak import Peak, open_row
+from .peak import Peak, empty_peak, open_row
+from .terms import Terms
+from .token_sets import KEPT, TRIAL, TokenSets, complete
 
 
-class TokenSets(NamedTuple):
-    """For each set in `Terms`, the tokens that use one of its regions or meet at one of its nodes."""
-
-    current: Ints  # [sets, words]
-    counted: Ints  # [sets, words], what the link loads reflect
-    changes: Changes
-    holders: Ints  # [sender sets, experts], how many of the set's regions hold the expert
-    # [sender sets, binary digits, words]: how many of each token's experts the set holds.
-    tally: Ints
-    carry: Ints  # [words], scratch space
-    departed: Floats  # [BATCHES], scratch space
+class Links(NamedTuple):
+    peak: Peak  # Of messages, [links, batches].
+    flipped: Ints  # [MOST_BYTES], scratch space
+    counts: Floats  # [2, BATCHES], scratch space
 
 
-def empty_token_sets(terms: Terms, num_experts: int, top_k: int, num_words: int) -> TokenSets:
-    num_sets = len(terms.first_term) - 1
-    current, counted = np.zeros((2, num_sets, num_words), np.uint8)
-    holders = np.zeros((terms.num_sender_sets, num_experts), np.int16)
-    tally = np.zeros((terms.num_sender_sets, top_k.bit_length(), num_words), np.uint8)
-    carry, departed = np.zeros(num_words, np.uint8), np.zeros(BATCHES, np.float32)
-    return TokenSets(current, counted, no_changes(num_sets), holders, tally, carry, departed)
+def empty_links(terms: Terms, num_batches: int, sharpness: float) -> Links:
+    peak = empty_peak(terms.num_links, num_batches, sharpness)
+    return Links(peak, np.zeros(MOST_BYTES, np.uint8), np.zeros((2, BATCHES), np.float32))
 
 
 @step
-def change_holder(sets: TokenSets, terms: Terms, region: int, expert: int, tokens: Ints, sign: int) -> None:
-    """Let a region start (`sign` 1) or stop (-1) holding an expert, which `tokens` [words] chose."""
-    borrow = np.uint8(0 if sign > 0 else 0xFF)
-    carry = sets.carry
-    for membership in range(terms.first_membership[region], terms.first_membership[region + 1]):
-        which = terms.member_of[membership]
-        sets.holders[which, expert] += sign
-        if sets.holders[which, expert] != (sign > 0):
-            continue
-        note(sets.changes, which)
-        current = sets.current[which]
-        for word in range(len(tokens)):
-            carry[word], current[word] = tokens[word], 0
-        for place in range(sets.tally.shape[1]):
-            digits = sets.tally[which, place]
-            for word in range(len(tokens)):
-                digit, carried = digits[word], carry[word]
-                digits[word] = digit ^ carried
-                carry[word] = (digit ^ borrow) & carried
-                current[word] |= digit ^ carried
-
-
-@step
-def flip_meeting(sets: TokenSets, terms: Terms, member: int, tokens: Ints) -> None:
-    """Let `tokens` [words] start or stop meeting at a node. `member` is the region count plus the node."""
-    for membership in range(terms.first_membership[member], terms.first_membership[member + 1]):
-        which = terms.member_of[membership]
-        note(sets.changes, which)
-        current = sets.current[which]
-        for word in range(len(tokens)):
-            current[word] ^= tokens[word]
-
-
-@step
-def _catch_up(sets: TokenSets, which: int) -> None:
-    current, counted = sets.current[which], sets.counted[which]
-    for word in range(len(current)):
-        counted[word] = current[word]
-
-
-@step
-def _recount_part(sets: TokenSets, terms: Terms, links: Peak, which: int, page: int, first: int, last: int) -> None:
-    new, old, flipped = sets.current[which, first:last], sets.counted[which, first:last], sets.carry[first:last]
-    any_flipped = np.uint8(0)
+def _recount_part(sets: TokenSets, terms: Terms, links: Links, which: int, page: int, first: int, last: int) -> None:
+    old, new = sets.tokens[KEPT, which, first:last], sets.tokens[TRIAL, which, first:last]
+    flipped, any_flipped = links.flipped[: last - first], np.uint8(0)
     for word in range(len(new)):
         flipped[word] = new[word] ^ old[word]
         any_flipped = max(any_flipped, flipped[word])
@@ -86,33 +34,35 @@ def _recount_part(sets: TokenSets, terms: Terms, links: Peak, which: int, page: 
         return
     # One count for each term suffices: the flipped tokens on which `old` and the other set differ are those that
     # the term gains, and those that left this set but are no loss to the term.
-    departed = sets.departed
+    departed, gained, at_home = links.counts[0], links.counts[1], len(terms.other_set) == 0
     for batch in range(BATCHES):
-        departed[batch] = 0
+        departed[batch] = gained[batch] = 0
     add_differing(departed, departed, flipped, new, flipped, 1.0)
+    if at_home:
+        add_differing(gained, departed, flipped, old, flipped, 1.0)
     for term in range(terms.first_term[which], terms.first_term[which + 1]):
-        open_row(links, terms.link[term])
-        other = sets.counted[terms.other_set[term], first:last]
-        loads = links.trial[terms.link[term], page * BATCHES : (page + 1) * BATCHES]
-        add_differing(loads, departed, flipped, old, other, terms.weight[term])
+        other = which if at_home else terms.other_set[term]
+        # The sender sets' changes have been counted before the meeting sets'.
+        state = TRIAL if other < which and sets.changes.changed[other] else KEPT
+        if not (at_home or sets.used[state, other]):
+            continue
+        open_row(links.peak, terms.link[term])
+        loads, weight = links.peak.trial[terms.link[term], page * BATCHES : (page + 1) * BATCHES], terms.weight[term]
+        if at_home:
+            for batch in range(len(loads)):
+                loads[batch] += weight * gained[batch]
+        else:
+            add_differing(loads, departed, flipped, old, sets.tokens[state, other, first:last], weight)
 
 
 @step
-def recount(sets: TokenSets, terms: Terms, links: Peak) -> None:
-    """Bring the trial link loads up to date with the changed sets, which hold pages of batches one after another."""
-    num_pages = len(links.unit) // BATCHES
-    size = len(sets.carry) // num_pages
+def recount(sets: TokenSets, terms: Terms, links: Links, chose: Ints) -> None:
+    """Put the loads on trial that the changed sets give. Those hold pages of batches one after another."""
+    num_pages = len(links.peak.origin) // BATCHES
+    size = chose.shape[1] // num_pages
     for index in range(sets.changes.size[0]):
         which = sets.changes.items[index]
+        complete(sets, which, chose)
         for page in range(num_pages):
             for first in range(page * size, (page + 1) * size, MOST_BYTES):
                 _recount_part(sets, terms, links, which, page, first, min(first + MOST_BYTES, (page + 1) * size))
-        _catch_up(sets, which)
-
-
-@step
-def settle(sets: TokenSets) -> None:
-    """End a move, whether it was kept or has been undone."""
-    for index in range(sets.changes.size[0]):
-        _catch_up(sets, sets.changes.items[index])
-    forget(sets.changes)

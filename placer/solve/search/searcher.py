@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from ...core.arrays import Floats, Ints
-from ...core.choices import Reduction
+from ...core.choices import Meeting, Reduction
 from ...core.compiled import kernel
 from ...core.topology import Network
 from ...cost.batches import Batches
@@ -17,13 +17,17 @@ from ..effort import Deadline
 from ..regions import Regions
 from .anneal import Sample, anneal
 from .bit_counts import BATCHES
-from .lanes import Terms, build_terms
-from .links import empty_token_sets
+from .links import empty_links
 from .moves import MOVE_LEADER, Board, empty_move
 from .peak import empty_peak
+from .terms import Terms, build_terms
+from .token_sets import empty_token_sets
 
 # Larger batches are thinned for traffic, whose loads are then scaled back up.
 _MOST_TRAFFIC_TOKENS = 256
+# Traffic counts for more than the busiest link shows, since routes take time too, and drifted batches overstate what
+# splitting saves. Held-out times are flat from 1.2 to 1.6, and about 1 % worse at 1.
+TRAFFIC_WEIGHT = 1.3
 _MOVES_PER_ROUND, _MOST_ROUNDS = 4000, 16
 _NO_DEADLINE = Deadline(None)
 
@@ -42,8 +46,8 @@ class Schedule:
     first_heat: float = 1e-3
     last_heat: float = 1e-5
     odds: tuple[float, ...] = ANY_MOVE
-    compute_squarings: int = 6
-    traffic_squarings: int = 4
+    compute_sharpness: float = 90  # As in `Peak`.
+    traffic_sharpness: float = 48
     scenarios: int = 256  # Batches that price compute.
     pages: int = 1  # Of `BATCHES` batches, that price traffic.
 
@@ -64,13 +68,12 @@ class Searcher:
         self.prices, self.budget, self.rng = prices, budget, rng
         self._mean_us = mean_us
         self._tile_us = (expert_us.T / prices.num_tiles).astype(np.float32)
-        _, batch, self._top_k = batches.experts.shape
+        batch = batches.experts.shape[1]
         stride = -(-batch // _MOST_TRAFFIC_TOKENS)
-        at_leaders = prices.meeting == "leader"
-        meeting = (batches.picked if at_leaders else batches.homes)[:, ::stride, None]
+        picked = batches.picked[:, ::stride, None]
         self._chose = _token_sets(batches.experts[:, ::stride], prices.num_experts)
-        self._meets = _token_sets(meeting, prices.num_experts if at_leaders else prices.num_nodes)
-        self._message_us = prices.round_trip_us * batch / meeting.shape[1]
+        self._meets = _token_sets(picked, prices.num_experts) if prices.meeting == "leader" else self._chose[:, :0]
+        self._message_us = TRAFFIC_WEIGHT * prices.round_trip_us * batch / picked.shape[1]
         self._page, self._moves_per_second = 0, 1e5
 
     def improve(self, start: Assignment, schedule: Schedule, deadline: Deadline = _NO_DEADLINE) -> Assignment:
@@ -95,22 +98,21 @@ class Searcher:
     def run(self, start: Assignment, schedule: Schedule) -> tuple[Assignment, float]:
         """Anneal on the next batches. Also returns the smoothed time on those, in microseconds."""
         prices, regions, board = self.prices, start.regions, self._board(start, self._odds(start, schedule))
-        terms = _terms(prices.network, prices.reduction, regions.key)
+        terms = _terms(prices.network, prices.meeting, prices.reduction, regions.key)
         page = self._page = (self._page + schedule.pages) % len(self._chose)
         pages = (page + np.arange(schedule.pages)) % len(self._chose)
         traffic_batches = schedule.pages * BATCHES
         window = np.arange(schedule.scenarios) + page * schedule.scenarios
         sample = Sample(
             self._tile_us.take(window, axis=1, mode="wrap"), np.hstack(list(self._chose[pages])),
-            np.hstack(list(self._meets[pages])),
-            prices.meeting == "leader", self._message_us,
+            np.hstack(list(self._meets[pages])), self._message_us,
         )  # fmt: skip
         time_us = anneal(
             board, empty_move(*board.tiles.shape), sample,
-            empty_token_sets(terms, prices.num_experts, self._top_k, sample.chose.shape[1]), terms,
-            empty_peak(len(regions), schedule.scenarios, schedule.compute_squarings),
-            empty_peak(prices.network.num_links, traffic_batches, schedule.traffic_squarings),
-            np.empty((2, max(schedule.scenarios, traffic_batches)), np.float32), schedule.num_moves,
+            empty_token_sets(terms, prices.num_experts, sample.chose.shape[1]), terms,
+            empty_peak(len(regions), schedule.scenarios, schedule.compute_sharpness),
+            empty_links(terms, traffic_batches, schedule.traffic_sharpness),
+            np.empty(max(schedule.scenarios, traffic_batches), np.float32), schedule.num_moves,
             schedule.first_heat, schedule.last_heat, int(self.rng.integers(2**32)),
         )  # fmt: skip
         return Assignment(regions, board.tiles, board.leaders), time_us
@@ -138,8 +140,8 @@ class Searcher:
 
 
 @lru_cache(maxsize=32)
-def _terms(network: Network, reduction: Reduction, regions_key: bytes) -> Terms:
-    return build_terms(network, reduction, Regions(np.frombuffer(regions_key, np.int64)))
+def _terms(network: Network, meeting: Meeting, reduction: Reduction, regions_key: bytes) -> Terms:
+    return build_terms(network, meeting, reduction, Regions(np.frombuffer(regions_key, np.int64)))
 
 
 def _token_sets(owners: Ints, num_owners: int) -> Ints:
