@@ -13,6 +13,7 @@ from ..cost.batches import Batches, Draw, Workload
 from ..cost.prices import Prices
 from ..cost.timing import Timer
 from .assignment import Assignment
+from .hedge import evened, fleeting_share
 from .memory import relieve
 from .search.bit_counts import BATCHES
 from .search.searcher import Searcher
@@ -92,9 +93,15 @@ class Problem:
 
     def layer(self, layer: int, purpose: int = 0) -> Layer:
         """A fresh view of a layer. Its random numbers depend on the seed, the layer and `purpose` alone."""
-        check = Timer(self._check.layer(layer), self.prices)
-        rng = np.random.default_rng([self.options.seed, 1, layer, purpose])
-        return Layer(self.prices, self._budgets[layer], self._search.layer(layer), check, rng)
+        options, num_experts = self.options, self.prices.num_experts
+        rng = np.random.default_rng([options.seed, 1, layer, purpose])
+        search, check = self._search.layer(layer), self._check.layer(layer)
+        # Later traffic may be like the trace or not, and going halfway loses little in either case.
+        share = (
+            min(options.drift, 1) / 2 * fleeting_share(search.counts(num_experts), self._search.workload, options.batch)
+        )
+        search, check = (evened(each, num_experts, share, rng) for each in (search, check))
+        return Layer(self.prices, self._budgets[layer], search, Timer(check, self.prices), rng)
 
     def representatives(self, count: int) -> list[int]:
         """Up to `count` layers, spread evenly over the model's depth."""
