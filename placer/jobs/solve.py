@@ -57,7 +57,7 @@ def solve(
         placement = {layer: found.layers[layer].shards[kind] for layer, kind in chosen.items()}
         evaluation = study.compare(placement, found, workers, found.stages())
         tp = found.placement("tp")
-        record = shard_evidence(study, loaded, placement, tp, evaluation, workers) if evidence else None
+        record = shard_evidence(study, placement, tp, evaluation, workers) if evidence else None
     plan = Plan(placement, model, study.hardware, options, tuple(map(source_of, loaded)), evidence=record)
     return Solution(plan, evaluation, chosen, next(iter(found.layouts), None))
 

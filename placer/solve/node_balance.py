@@ -5,13 +5,7 @@ for the messages that each pair of an expert and a region causes. A pair's messa
 its share, so each round divides the price by the previous share, which drives small shares to zero.
 """
 
-from collections.abc import Iterable
-from typing import Any
-
-import highspy
 import numpy as np
-import pulp
-from scipy.cluster.hierarchy import leaves_list, linkage
 
 from ..core.arrays import Bools, Floats, Ints
 from .assignment import whole_tiles
@@ -49,6 +43,8 @@ class NodeBalance:
 
         `traffic_price` scales the price of messages, and so sets how widely experts are split.
         """
+        from .share_program import solve_program  # Like scipy below, it would slow every command's start.
+
         layer, num_tiles = self._layer, self._layer.prices.num_tiles
         scenarios_us = _scenarios(layer.expert_us, min(max(_MOST_LOAD_ROWS // len(sizes), 2), _MOST_SCENARIOS))
         shares = self.first_guess(sizes, budget)
@@ -62,7 +58,7 @@ class NodeBalance:
                 candidates, np.argsort(price_us, axis=1, kind="stable")[:, :_NEW_CANDIDATES], True, axis=1
             )
             candidates |= feasible & (budget < len(shares) * num_tiles).any()
-            shares = _solve_program(
+            shares = solve_program(
                 scenarios_us, price_us / (shares + _SMALL_SHARE), candidates, sizes, budget / num_tiles
             )
         # A share below one tile a node could not cover its region.
@@ -104,6 +100,8 @@ class NodeBalance:
 
 def _line_up(chose: Floats) -> Ints:
     """The experts in an order in which those that tokens choose together are close."""
+    from scipy.cluster.hierarchy import leaves_list, linkage
+
     if chose.shape[1] < 3:
         return np.arange(chose.shape[1])
     together = chose.T @ chose
@@ -120,36 +118,3 @@ def _scenarios(expert_us: Floats, count: int) -> Floats:
     # One axis moves at a time where a real batch moves along all, so each goes further than one deviation.
     reach = np.sqrt(len(main))
     return np.vstack([mean + reach * main, mean - reach * main]).clip(0)
-
-
-def _weighted_sum(variables: Iterable[Any], weights: Floats) -> Any:
-    """PuLP 3 and 4 share no constructor from pairs, and multiplying each variable is several times slower."""
-    total = pulp.lpSum([])
-    for variable, weight in zip(variables, weights.tolist(), strict=True):
-        total[variable] = weight
-    return total
-
-
-def _solve_program(scenarios_us: Floats, price_us: Floats, candidates: Bools, sizes: Ints, room: Floats) -> Floats:
-    """Shares [experts, regions] among `candidates`, with at most `room` [regions] experts in a region."""
-    unit_us = scenarios_us.sum(axis=1).mean() / sizes.sum()
-    program = pulp.LpProblem("node_balance")
-    experts, regions = np.nonzero(candidates)
-    shares = np.empty(len(experts), object)
-    shares[:] = [program.add_variable(f"share{pair}", 0, 1) for pair in range(len(experts))]
-    slowest = [program.add_variable(f"slowest{scenario}", 0) for scenario in range(len(scenarios_us))]
-    program += _weighted_sum(shares, price_us[candidates] / unit_us) + pulp.lpSum(slowest) / len(slowest)
-    for expert in range(len(candidates)):
-        program += pulp.lpSum(list(shares[experts == expert])) == 1
-    for region, size in enumerate(sizes):
-        mine = regions == region
-        if room[region] < mine.sum():
-            program += pulp.lpSum(list(shares[mine])) <= float(room[region])
-        for variable, times in zip(slowest, scenarios_us[:, experts[mine]] / size / unit_us, strict=True):
-            program += _weighted_sum([*shares[mine], variable], np.append(times, -1)) <= 0
-    program.solve(pulp.HiGHS(msg=False, threads=1))
-    if (status := program.solverModel.getModelStatus()) != highspy.HighsModelStatus.kOptimal:
-        raise RuntimeError(f"Node Balance ended with {status}")
-    solution = np.zeros(candidates.shape)
-    solution[candidates] = [share.value() for share in shares]
-    return np.where(solution > 1e-7, solution, 0.0)

@@ -25,14 +25,15 @@ def number_nodes(shards: Shards, batches: Batches, prices: Prices, rng: np.rando
 
     few = slice(max(_TOKEN_NODES // prices.num_nodes // batches.homes.shape[1], 4))
     batches = Batches(batches.experts[few], batches.homes[few], batches.picked[few], batches.weights[few])
+    num_trials = int(_TRIALS * min(_TOKEN_NODES / (prices.num_nodes * batches.homes.size), 1)) + 1
 
     def traffic_us(leaders: Ints) -> float:
         return float(estimate_us(holds, leaders, batches, prices) @ batches.weights)
 
     best_us = traffic_us(leaders)
     tried = {leaders.tobytes()}
-    for expert, node in rng.choice(np.argwhere(holds), 4 * _TRIALS):
-        if node == leaders[expert] or len(tried) > _TRIALS:
+    for expert, node in rng.choice(np.argwhere(holds), 4 * num_trials):
+        if node == leaders[expert] or len(tried) > num_trials:
             continue
         others = order[order != node]
         rival = np.insert(others, np.argmax(others == leaders[expert]), node)

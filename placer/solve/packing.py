@@ -17,8 +17,9 @@ def pack(mean_us: Floats, sizes: Ints, budget: Ints, num_tiles: int) -> Ints:
 
 def apportion(loads: Floats, total: int) -> Ints:
     """Give each load one of `total` places, and every further place to the largest load per place."""
-    counts = np.ones(len(loads), np.int64)
-    for _ in range(total - len(loads)):
+    # Nobody ends below their proportion of the spare places, so only the rest is given one at a time.
+    counts = np.maximum((loads * ((total - len(loads)) / (loads.sum() or 1))).astype(np.int64), 1)
+    for _ in range(total - counts.sum()):
         counts[np.argmax(loads / counts)] += 1
     return counts
 

@@ -11,7 +11,6 @@ from ...core.evidence import Evidence, Stage, Unit
 from ...core.loads import Loads
 from ...core.parallel import Workers
 from ...core.shards import Shards
-from ...core.trace import Trace
 from ...cost.batches import Draw, Workload
 from ...cost.prices import Prices
 from ...cost.timing import Timer
@@ -99,9 +98,8 @@ def shard_probes(study: Study, placements: tuple[Placement, Placement], workers:
 
 
 def shard_evidence(
-    study: Study, inputs: Sequence[Trace | Loads], placement: Placement, tp: Placement, evaluation: Evaluation,
-    workers: Workers,
-) -> Evidence:  # fmt: skip
+    study: Study, placement: Placement, tp: Placement, evaluation: Evaluation, workers: Workers
+) -> Evidence:
     """The reference borrows its leaders from `tp`, the baseline, so that the gain owes nothing to poor ones."""
     layers, led = study.problem.layers, study.prices.meeting == "leader"
     leaders = {layer: tuple(tp[layer].leaders.tolist()) for layer in layers if led}
