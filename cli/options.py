@@ -45,6 +45,13 @@ def _parse_layers(text: str) -> tuple[int, ...]:
     return tuple(sorted({layer for span in spans for layer in range(span[0], span[-1] + 1)}))
 
 
+def _name(text: str) -> str:
+    """An unset shell variable must not pass for the default."""
+    if not text:
+        raise ValueError("it is empty. Give a preset or a file")
+    return text
+
+
 def _together(*decorators: Decorator) -> Decorator:
     def decorate(command: Command) -> Command:
         for decorator in reversed(decorators):
@@ -67,6 +74,7 @@ inputs = click.argument("inputs", metavar="INPUT...", nargs=-1, required=True, t
 model = click.option(
     "--model",
     metavar="MODEL",
+    type=_name,
     help="A preset such as deepseek-v3, a config.json or its folder. Not needed if the input names it.",
 )
 placement = click.option(
@@ -90,7 +98,7 @@ def _setting(with_defaults: bool) -> Decorator:
         model,
         option("--weight-bytes", float, "Bytes per expert weight, instead of the model's."),
         option(
-            "--hardware", str, "A TOML file, or a preset such as paper-10-25 for shards or h100-cluster for replicas.",
+            "--hardware", _name, "A TOML file, or a preset such as paper-10-25 for shards or h100-cluster for replicas.",
             "paper-5-50; for replicas none", "HARDWARE",
         ),
         option("--tflops", float, "TFLOPS per node, instead of the hardware's."),

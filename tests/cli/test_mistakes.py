@@ -15,6 +15,8 @@ import placer
         ("--batch 2k", "one plain number"),
         ("--layers 0:3", "such as 0-3,8"),
         ("--hardware paper-10-50", "Did you mean paper-10-25?"),
+        ("--hardware=", "it is empty"),
+        ("--model=", "it is empty"),
         ("--for sglang", "--for is for replicas, but those need --ranks and --slots"),
         ("--max-moves 5", "--max-moves is for replicas"),
         ("--ranks 8 --slots 40 --accounting hd-moe", "--accounting is for shards"),
