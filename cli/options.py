@@ -98,7 +98,7 @@ def _setting(with_defaults: bool) -> Decorator:
         model,
         option("--weight-bytes", float, "Bytes per expert weight, instead of the model's."),
         option(
-            "--hardware", _name, "A TOML file, or a preset such as paper-10-25 for shards or h100-cluster for replicas.",
+            "--hardware", _name, "A TOML file, or a preset: such as paper-10-25, or for replicas h100-cluster.",
             "paper-5-50; for replicas none", "HARDWARE",
         ),
         option("--tflops", float, "TFLOPS per node, instead of the hardware's."),
