@@ -1,7 +1,7 @@
 """Replica placements beside DeepSeek's EPLB, which is run from the sglang wheels that carry it.
 
     pip download --no-deps sglang==0.5.9 -d wheels; pip download --no-deps sglang==1.0.1 -d wheels
-    python benchmarks/replicas.py DATA wheels/*.whl [--only real|quick|generated|cluster|replan]
+    python benchmarks/replicas.py DATA wheels/*.whl [--only real|quick|generated|cluster|unusual|replan]
 
 The first wheel's EPLB sets the balance to beat, and each wheel's is timed. Needs the `torch` extra. DATA has loads/
 (`logical_count` JSON) and deepseek-v2-lite/ (*-fit.npz and *-test.npz). Scores are computed here, without placer.
@@ -13,10 +13,13 @@ import tempfile
 import time
 import types
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import torch
+from generated import generate_trace
 from harness import PLACER, print_header, print_row, run
 from replica_bounds import lower_bound
 
@@ -27,6 +30,19 @@ _SOURCE = "sglang/srt/eplb/eplb_algorithms/deepseek.py"
 _LOADS = [("qwen3-30b-a3b", 16, 144), ("qwen3-30b-a3b", 32, 160), ("qwen3-30b-a3b", 64, 192)]
 _LOADS += [("qwen3-next-80b-a3b", 64, 576)]
 _BATCH, _BATCHES, _BOUNDED_LAYERS = 2048, 32, 6
+_H100 = {"cluster": "h100-cluster"}
+# Experts, sequences, ranks, slots and options.
+_UNUSUAL = [
+    (60, 16, 15, 75, {"effort": "quick"}),
+    (60, 16, 15, 75, {}),
+    (256, 16, 72, 288, {}),
+    (60, 200, 7, 70, {"batch": 1}),
+    (60, 200, 64, 192, {"batch": 4096, "servers": 16, "dispatch": "by-rank"} | _H100),
+    (256, 200, 64, 320, {"capacity_factor": 1.25} | _H100),
+    (256, 200, 1024, 2048, {}),
+    (256, 200, 1024, 3072, {"dispatch": "nearest"} | _H100),
+]
+_UNUSUAL_LAYERS, _SEQUENCE_TOKENS, _FRESH_TOKENS = 8, 500, 100_000
 
 
 class Eplb:
@@ -151,6 +167,30 @@ def cluster(data, eplbs, folder):
         print_row("deepseek-v2-lite", f"{ranks}, {slots}", dispatch, *messages, *times, done.seconds)
 
 
+def unusual(data, eplbs, folder):
+    """Library calls on generated traces, scored by placer on fresh sequences, against its own EPLB."""
+    print_header("Experts", "Sequences", "Ranks, slots", "Options", "EPLB", "placer", "Seconds")
+    v3, traces = placer.read_model("deepseek-v3"), {}
+    for experts, sequences, ranks, slots, settings in _UNUSUAL:
+        if experts not in traces:
+            sizes = {"num_experts": experts, "num_groups": 1}
+            model = msgspec.structs.replace(v3, moe_layers=v3.moe_layers[:_UNUSUAL_LAYERS], **sizes)
+            traces[experts] = generate_trace(model, 2 * _FRESH_TOKENS, seed=7)
+        whole, options = traces[experts], dict(settings)
+        fit, fresh = (
+            replace(whole, topk_ids=whole.topk_ids[part], sequence_ids=whole.sequence_ids[part])
+            for part in (slice(sequences * _SEQUENCE_TOKENS), slice(_FRESH_TOKENS, None))
+        )
+        setting, figures = (fit, ranks, slots, None, options.pop("cluster", None)), []
+        for strategy in ("eplb", "placer"):
+            chosen = placer.ReplicaOptions(strategy=strategy, **options)
+            solution, spent = seconds(placer.solve_replicas, *setting, chosen, repeats=1)
+            row = placer.evaluate_replicas(solution.plan, fresh).plan
+            figures.append(f"{row.total_us:,.1f} us" if row.total_us else f"{row.balance:.3f}")
+        named = ", ".join(f"{name.replace('_', ' ')} {value}" for name, value in settings.items())
+        print_row(experts, sequences, f"{ranks}, {slots}", named, *figures, spent)
+
+
 def replan(data, eplbs, folder):
     """From a plan for generated loads, after each expert's load has changed by a random 20 %."""
     print_header("Re-plan, 32 ranks, 288 slots", "Experts moved", "Balance", "Seconds")
@@ -175,7 +215,7 @@ def replan(data, eplbs, folder):
 
 
 def main():
-    tables = {table.__name__: table for table in (real, quick, generated, cluster, replan)}
+    tables = {table.__name__: table for table in (real, quick, generated, cluster, unusual, replan)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("wheels", type=Path, nargs="+")

@@ -47,7 +47,7 @@ def shard_figures(topology, accounting):
 def replica_figures(dispatch):
     prices = ClusterPrices.of(placer.read_model("mixtral-8x7b"), placer.read_cluster("h100-cluster"))
     steps = Steps(BATCHES.counts(8), EXPERTS.reshape(-1, 2))
-    scorer = Exam([Sample(lambda layer: steps, np.arange(2), 2)], np.ones(1), 2, True, prices).layer(0)
+    scorer = Exam([Sample(lambda layer: steps, np.arange(2), None)], np.ones(1), 2, True, prices).layer(0)
     layout = default_layout(8, 8, 24)
     layout[:3, 2] = 7  # So that experts differ in their numbers of replicas.
     figures = scorer.figures(layout, Fleet.of(8, 24, 2, dispatch))

@@ -146,6 +146,14 @@ def test_tokens_stay_balanced_where_weight_reads_hide_them():
     assert solution.evaluation.plan.balance < 1.25 * row(solution.evaluation, "eplb").balance
 
 
+def test_by_rank_dispatch_does_not_crowd_a_few_gpus_network_links():
+    # Four replicas on servers of four GPUs would each be sent tokens through one GPU alone. Three or five are not.
+    model = read_model("olmoe-1b-7b")
+    loads = Loads(skewed(0, layers=2, experts=64).counts, model.moe_layers[:2])
+    solution = solve(loads, 64, 192, model, "h100-cluster", dispatch="by-rank", servers=16, layers=loads.layer_ids)
+    assert row(solution.evaluation, "eplb").gain.value > 0.05
+
+
 def test_a_rival_that_skipped_other_steps_makes_an_input_seen():
     loads = skewed(0, steps=40)
     plan = solve(skewed(1, steps=40), 8, 40).plan

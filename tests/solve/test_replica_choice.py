@@ -37,7 +37,7 @@ def test_layers_that_differ_by_more_than_the_noise_choose_for_themselves():
 
 @pytest.mark.parametrize(
     ("lead", "num_searched", "held_out", "winner"),
-    [(1.1, 1, True, "first"), (1.2, 1, True, "second"), (0.1, 2, True, "second"), (0.1, 1, False, "second")],
+    [(0.55, 1, True, "first"), (0.6, 1, True, "second"), (0.1, 2, True, "second"), (0.1, 1, False, "second")],
 )
-def test_only_a_baseline_on_held_out_steps_must_lead_by_two_standard_errors(lead, num_searched, held_out, winner):
+def test_only_a_baseline_on_held_out_steps_must_lead_by_a_standard_error(lead, num_searched, held_out, winner):
     assert winners([lead] * 2, lambda layer: NOISE[0], num_searched, held_out) == [winner] * 2

@@ -12,7 +12,7 @@ from placer.cost.replicas.dispatch import Fleet
 from placer.cost.replicas.moments import Moments, token_moments
 from placer.cost.replicas.timing import ClusterPrices
 from placer.solve.effort import Deadline
-from placer.solve.replicas.baselines import eplb, eplb_hierarchical, without_duplicates
+from placer.solve.replicas.baselines import eplb, eplb_hierarchical, separated, without_duplicates
 from placer.solve.replicas.outlook import Outlook
 from placer.solve.replicas.pairs import pair_up
 from placer.solve.replicas.replan import Frontier, count_moves, keep_slots, relabel, spend
@@ -44,6 +44,14 @@ def test_hierarchical_eplb_gives_each_server_whole_groups():
 def test_a_duplicate_gives_way_to_an_expert_of_like_load():
     ranks = np.array([[0, 0, 1], [2, 3, 4]])
     assert without_duplicates(ranks, np.array([20.0, 1, 3, 22, 90]), 2).tolist() == [[0, 3, 1], [2, 3, 4]]
+
+
+def test_a_duplicate_trades_places_where_it_can_and_else_gives_way():
+    # Replicas weigh 10, 1, 3, 22 and 90, so a half of expert 0 trades with expert 2.
+    loads = np.array([20.0, 1, 3, 22, 90])
+    assert separated(np.array([[0, 0, 1], [2, 3, 4]]), loads, 2).tolist() == [[0, 2, 1], [0, 3, 4]]
+    # Three replicas cannot be apart on two ranks.
+    assert separated(np.array([[0, 0, 1], [0, 2, 3]]), loads[:4], 2).tolist() == [[0, 3, 1], [0, 2, 3]]
 
 
 def test_pairing_keeps_the_middle_expert_from_meeting_itself():

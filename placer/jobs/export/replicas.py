@@ -81,7 +81,7 @@ def _figures_for(
 def _rescore(plan: ReplicaPlan, runtime: Runtime, workloads: Sequence[Trace | Loads], workers: Workers) -> Score:
     _, study = study_plan(replace(plan, options=msgspec.structs.replace(plan.options, runtime=runtime)), workloads)
     with workers.one_thread_each():
-        return study.scores(study.measure(study.runtime_entries(plan.layers), workers))[runtime]
+        return study.runtime_scores(plan.layers, workers, [runtime])[runtime]
 
 
 def _figures(score: Score) -> list[Figure]:

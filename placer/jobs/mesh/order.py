@@ -9,6 +9,7 @@ from ...core.choices import Basis
 from ...core.limits import MAX_BATCH
 from ...core.loads import Loads
 from ...core.parallel import Workers
+from ...core.plan import Source
 from ...core.replicas import ReplicaOptions, ReplicaPlan, default_layout
 from ...core.trace import Trace
 from ...solve.replicas.pipeline import place_layers
@@ -30,7 +31,17 @@ class Order(Struct, frozen=True, kw_only=True):
     notes: list[str]
 
 
-def order_experts(workloads: Sequence[Trace | Loads], ep: int, run: Run, workers: Workers) -> Order:
+def order_experts(
+    workloads: Sequence[Trace | Loads], sizes: Sequence[int], run: Run, workers: Workers
+) -> dict[int, Order]:
+    """By EP size."""
+    sources = tuple(map(source_of, workloads))
+    return {ep: _order(workloads, sources, ep, run, workers) for ep in sizes}
+
+
+def _order(
+    workloads: Sequence[Trace | Loads], sources: tuple[Source, ...], ep: int, run: Run, workers: Workers
+) -> Order:
     """The frameworks send a token once for each expert, so the busiest rank sets the time of the traffic too.
 
     `solve_replicas` would also route every token for each serving runtime, which takes many times as long.
@@ -55,7 +66,6 @@ def order_experts(workloads: Sequence[Trace | Loads], ep: int, run: Run, workers
             ordered = place_layers(study.problem, study.trial, study.validation, layers, workers, f"Order, ep {ep}")[1]
         exam = replace(study.estimate or study.test, routed=False)
         new, old = study.measure({"new": Entry(ordered), "old": Entry(numbered)}, workers, exam).values()
-    sources = tuple(map(source_of, workloads))
     return Order(
         plan=ReplicaPlan(ordered, model, None, study.options, sources) if movable else None,
         balance=Balance(new.mean(new.balance), float((new.weights * new.balance).sum(axis=1).max())),

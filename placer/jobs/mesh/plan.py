@@ -61,7 +61,7 @@ def plan_mesh(
     meshes = valid_meshes(run)
 
     sizes = sorted({each.ep for each in meshes} - {1}) if workloads else []
-    orders = {ep: order_experts(workloads, ep, run, workers) for ep in sizes}
+    orders = order_experts(workloads, sizes, run, workers)
     ranked = rank(meshes, run, {ep: order.balance for ep, order in orders.items()})
     chosen = next((each for each in ranked if (each.mesh == mesh if mesh else each.fits)), None)
     order = orders.get(chosen.mesh.ep) if chosen else None

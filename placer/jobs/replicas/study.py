@@ -1,6 +1,6 @@
 """What the replica jobs share: workloads split three ways, and scoring placements on the test part."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -154,17 +154,19 @@ class ReplicaStudy:
             verdict = "better" if value > 0 else "worse"
         return Gain(value, None if error is None else error / base, verdict)
 
-    def runtime_entries(self, plan: Placement) -> dict[str, Entry]:
-        entries, fleet = {}, self.problem.fleet
-        for runtime, dispatch in DISPATCH_OF.items():
-            default = default_layout(self.problem.num_experts, fleet.num_ranks, fleet.num_slots, runtime)
-            entries[f"plan in {runtime}"] = Entry(plan, dispatch)
-            entries[f"default in {runtime}"] = Entry(dict.fromkeys(self.layers, default), dispatch)
-        return entries
-
-    def scores(self, marks: Mapping[str, Marks]) -> dict[Runtime, Score]:
-        scores = {}
-        for runtime in DISPATCH_OF:
+    def runtime_scores(
+        self, placed: Placement, workers: Workers, runtimes: Collection[Runtime] = DISPATCH_OF
+    ) -> dict[Runtime, Score]:
+        """A plan beside each runtime's default layout, under that runtime's rule."""
+        entries, fleet, scores = {}, self.problem.fleet, {}
+        for runtime in runtimes:
+            layout = default_layout(self.problem.num_experts, fleet.num_ranks, fleet.num_slots, runtime)
+            entries[f"plan in {runtime}"] = Entry(placed, DISPATCH_OF[runtime])
+            entries[f"default in {runtime}"] = Entry(dict.fromkeys(self.layers, layout), DISPATCH_OF[runtime])
+        # Only times need each token's route.
+        exam = replace(self.test, routed=False) if self.test.routed and not self.cluster else self.test
+        marks = self.measure(entries, workers, exam)
+        for runtime in runtimes:
             plan, default = marks[f"plan in {runtime}"], marks[f"default in {runtime}"]
             times = [each.mean(each.objective) if self.cluster else None for each in (plan, default)]
             scores[runtime] = Score(
@@ -172,12 +174,6 @@ class ReplicaStudy:
                 plan.error(default.balance - plan.balance), *times,
             )  # fmt: skip
         return scores
-
-    def runtime_scores(self, placed: Placement, workers: Workers) -> dict[Runtime, Score]:
-        """A plan beside each runtime's default layout, under that runtime's rule."""
-        # Only times need each token's route.
-        exam = replace(self.test, routed=False) if self.test.routed and not self.cluster else self.test
-        return self.scores(self.measure(self.runtime_entries(placed), workers, exam))
 
     def compare(
         self, placed: Placement, rivals: Sequence[tuple[str, Placement]], workers: Workers

@@ -80,10 +80,8 @@ def divide(
         whole = StepDemand(*sizes, _kept_steps(workload.name, workload.num_steps, options), workload)
         parts = _split_steps(whole.members)
     elif workload.step_ids is None:
-        whole, split = (
-            TokenDemand(*sizes, np.arange(workload.num_tokens), workload, batch, options.phase, capacity),
-            Split.of(workload),
-        )
+        whole = TokenDemand(*sizes, np.arange(workload.num_tokens), workload, batch, options.phase, capacity)
+        split = Split.of(workload)
         parts = [split.fit, split.validation, split.test]
     else:
         step_of = np.unique(workload.step_ids, return_inverse=True)[1]
@@ -95,7 +93,8 @@ def divide(
             whole = TokenDemand(*sizes, tokens, workload, batch, options.phase, capacity)
     if use == "split" and len(parts[0]) < len(whole.members):
         fit, validation, test = map(whole.part, parts)
-        return Parts(workload.name, whole, fit, validation, test, whole.part(np.union1d(*parts[:2])), "held-out")
+        known = whole.part(np.sort(np.concatenate(parts[:2])))
+        return Parts(workload.name, whole, fit, validation, test, known, "held-out")
     return Parts(workload.name, whole, whole, whole, whole, whole, "unseen" if use == "unseen" else "in-sample")
 
 

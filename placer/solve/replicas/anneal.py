@@ -7,8 +7,9 @@ import numpy as np
 from ...core.arrays import Floats, Ints
 from ...core.compiled import int64, kernel, step
 from ..search.changes import forget
+from .dice import uniform
 from .ledger import Ledger, Views, keep, refresh, trial_change
-from .moves import NO_SLOT, Board, Mix, allowed, make, propose, share_out, try_out, uniform, weights_moved
+from .moves import NO_SLOT, Board, Mix, allowed, make, propose, share_out, try_out, weights_moved
 
 _BINS_PER_TRY = 4  # A move that divides an expert's tokens anew visits all its replicas, and counts as more tries.
 

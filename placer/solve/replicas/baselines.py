@@ -27,15 +27,26 @@ def by_server(loads: Floats, fleet: Fleet, groups: Ints) -> Ints:
     return np.concatenate([mine[eplb(loads[mine], fleet.ranks_per_server, slots)] for mine in members])
 
 
+def separated(ranks: Ints, loads: Floats, span: int) -> Ints:
+    """Like `without_duplicates`, but a repeat trades places where it can. That moves two experts, but changes less."""
+    traded, sizes = ranks.copy(), loads / np.bincount(ranks.ravel())
+    for rank, repeated in _repeats(ranks):
+        nearby, mine = traded[rank - rank % span :][:span], np.flatnonzero(traded[rank] == repeated)
+        barred = np.isin(nearby, traded[rank]) | (nearby == repeated).any(axis=1, keepdims=True)
+        if len(mine) > 1 and not barred.all():
+            other = np.where(barred, np.inf, np.abs(sizes[nearby] - sizes[repeated])).argmin()
+            traded[rank, mine[-1]], nearby.flat[other] = nearby.flat[other], repeated
+    return without_duplicates(traded, loads, span)
+
+
 def without_duplicates(ranks: Ints, loads: Floats, span: int) -> Ints:
     """Give each slot that repeats an expert on its rank to the expert whose replicas are nearest in load.
 
     That expert is one that the same run of `span` ranks holds.
     """
-    ordered = np.sort(ranks, axis=1)
     mended, counts = ranks.copy(), np.bincount(ranks.ravel())
-    for rank, position in np.argwhere(ordered[:, 1:] == ordered[:, :-1]).tolist():
-        repeated, first = ordered[rank, position], rank - rank % span
+    for rank, repeated in _repeats(ranks):
+        first = rank - rank % span
         distance = np.full(len(loads), np.inf)
         nearby = mended[first : first + span]
         distance[nearby] = np.abs(loads[nearby] / (counts[nearby] + 1) - loads[repeated] / counts[repeated])
@@ -44,6 +55,13 @@ def without_duplicates(ranks: Ints, loads: Floats, span: int) -> Ints:
         counts[repeated] -= 1
         counts[chosen] += 1
     return mended
+
+
+def _repeats(ranks: Ints) -> list[tuple[int, int]]:
+    """A rank and an expert, for each slot that repeats one."""
+    ordered = np.sort(ranks, axis=1)
+    rank, position = np.nonzero(ordered[:, 1:] == ordered[:, :-1])
+    return list(zip(rank.tolist(), ordered[rank, position].tolist(), strict=True))
 
 
 def _pack(sizes: Floats, num_bins: int) -> Ints:

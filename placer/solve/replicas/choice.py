@@ -23,7 +23,7 @@ class Results:
 
 
 def choose(layers: Mapping[int, Results], validation: Exam, held_out: bool) -> dict[int, str]:
-    """Each layer's winner. The search is usually the better, so on `held_out` steps a baseline must win clearly."""
+    """Each layer's winner. On `held_out` steps a baseline must lead by a standard error, as it seldom is better."""
     names = dict.fromkeys(name for each in layers.values() for name in each.objectives)
     leads: dict[int, dict[str, float]] = {layer: {} for layer in layers}
     for name in names:
@@ -36,9 +36,10 @@ def choose(layers: Mapping[int, Results], validation: Exam, held_out: bool) -> d
 
 
 def _pooled_leads(name: str, layers: Sequence[Results], validation: Exam) -> tuple[Floats, float]:
-    """How far `name` is likely to lead each layer's first placement, [layers], and two standard errors of the mean."""
+    """How far `name` is likely to lead each layer's first placement, [layers], and the standard error of the mean."""
     by_step = np.array([next(iter(each.objectives.values())) - each.objectives[name] for each in layers])
     leads = (by_step * [each.weights for each in layers]).sum(axis=1)
-    noise = np.mean([(validation.error(each) or 0.0) ** 2 / 4 for each in by_step])
+    *errors, error = ((validation.error(each) or 0.0) / 2 for each in (*by_step, by_step.mean(axis=0)))
+    noise = np.square(errors).mean()
     trust = max(1 - noise / leads.var(ddof=1), 0) if len(leads) > 1 and leads.var() else 1
-    return trust * leads + (1 - trust) * leads.mean(), validation.error(by_step.mean(axis=0)) or 0.0
+    return trust * leads + (1 - trust) * leads.mean(), error

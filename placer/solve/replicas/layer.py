@@ -60,10 +60,8 @@ class LayerSearch:
         if (copies := self._copies) == 1:
             return {"free": search.solve(start).ranks}
         one = self._one_copy()
-        copied = np.tile(
-            one.solve(eplb(one.outlook.loads, one.fleet.num_ranks, one.fleet.num_slots)).ranks, (copies, 1)
-        )
-        free = search.part(1 / copies).solve(start)
+        found = one.solve(eplb(one.outlook.loads, one.fleet.num_ranks, one.fleet.num_slots))
+        copied, free = np.tile(found.ranks, (copies, 1)), search.part(1 / copies).solve(start)
         if not search.outlook.spread.any() and search.price(copied).cost < free.cost + _COPIES_WORTH:
             return {"copied": copied}
         return {"copied": copied, "free": free.ranks}
@@ -79,9 +77,9 @@ class LayerSearch:
     def _copies(self) -> int:
         """As many as fit. On a cluster there is one, since copies would scatter experts that are chosen together."""
         problem, fleet = self.problem, self.problem.fleet
-        most = (
-            1 if problem.prices or self.search.confined else fleet.num_slots / problem.num_experts / _SLOTS_PER_EXPERT
-        )
+        if problem.prices or self.search.confined:
+            return 1
+        most = fleet.num_slots / problem.num_experts / _SLOTS_PER_EXPERT
         return max((count for count in range(1, int(most) + 1) if fleet.num_ranks % count == 0), default=1)
 
     def _one_copy(self) -> Search:

@@ -1,18 +1,20 @@
 """The search's two moves: swap the experts of two slots, or give a spare slot to another expert."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from ...core.arrays import Bools, Floats, Ints
-from ...core.compiled import int64, step, uint64
-from ...cost.replicas.dispatch import EVEN, Fleet, divide, staying
+from ...core.compiled import int64, step
+from ...cost.replicas.dispatch import BY_RANK, EVEN, Fleet, Replicas, divide, staying
+from .dice import below, uniform
 from .ledger import Ledger, Views, misfit, open_bin, rank_level
 
 NO_SLOT = -1
-_GOLDEN, _MIX_1, _MIX_2 = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
 _DRAWS_FOR_A_SPARE = 8
 _DUPLICATE = 1e9
+_CROWDING = 0.35
 
 
 class Board(NamedTuple):
@@ -28,6 +30,22 @@ class Board(NamedTuple):
     span: int  # Experts stay within runs of this many slots: all, or a server's.
     dice: Ints  # [1], the state of the random numbers
 
+    @classmethod
+    def of(cls, start: Ints, fleet: Fleet, loads: Floats, confined: bool, current: Ints | None, dice: Ints) -> "Board":
+        """`start` and the `current` placement are [ranks, slots per rank]. Without the latter, all moves are free."""
+        replicas, num_experts = Replicas.of(start, fleet), len(loads)
+        counts, most = np.diff(replicas.starts), min(fleet.num_ranks, fleet.num_slots - num_experts + 1)
+        holders = np.zeros((num_experts + 2, most), np.int32)
+        holders[:num_experts][np.arange(most) < counts[:, None]] = replicas.slots
+        running = np.full((fleet.num_ranks, num_experts), current is None)
+        if current is not None:
+            np.put_along_axis(running, current, True, axis=1)
+        rank_of = np.arange(fleet.num_slots) // fleet.slots_per_rank
+        return cls(
+            fleet, start.astype(np.int32).ravel(), rank_of, rank_of // fleet.ranks_per_server, counts, holders,
+            np.empty(most), loads, running, fleet.num_slots // (fleet.num_servers if confined else 1), dice,
+        )  # fmt: skip
+
 
 class Mix(NamedTuple):
     """How moves are proposed."""
@@ -35,21 +53,6 @@ class Mix(NamedTuple):
     recount: float  # The share of them that give a spare slot away. The others are swaps.
     contest: int  # The first slot is on the busiest of this many random ranks.
     partners: int  # It is swapped with the most fitting of up to this many slots.
-
-
-@step
-def uniform(dice: Ints) -> float:
-    """A number from 0 to 1, by Steele, Lea and Flood's SplitMix64. numba's own would take a third of the search."""
-    dice[0] += _GOLDEN
-    bits = dice[0]
-    bits = (bits ^ (bits >> uint64(30))) * _MIX_1
-    bits = (bits ^ (bits >> uint64(27))) * _MIX_2
-    return float(int64(bits >> uint64(11))) * 2.0**-53
-
-
-@step
-def below(dice: Ints, limit: int) -> int:
-    return int(uniform(dice) * limit)
 
 
 @step
@@ -120,6 +123,15 @@ def _list_holders(board: Board, expert: int, side: int, lost: int, gained: int) 
 
 
 @step
+def _crowding(fleet: Fleet, count: int) -> float:
+    """The factor on a replica's traffic for entering its server through only some of the GPUs.
+
+    Under `by-rank` it does, if the number of replicas shares a factor with that of a server's ranks.
+    """
+    return 1 + _CROWDING * (1 - 1 / math.gcd(count, fleet.ranks_per_server)) if fleet.rule == BY_RANK else 1.0
+
+
+@step
 def share_out(board: Board, ledger: Ledger, first: int, second: int, side: int, lost: int, gained: int) -> None:
     """Put on trial all the shares of one of the two experts, which loses and gains a slot or `NO_SLOT`."""
     fleet, expert, trial = board.fleet, second if side else first, ledger.trial
@@ -133,13 +145,14 @@ def share_out(board: Board, ledger: Ledger, first: int, second: int, side: int, 
     count = _list_holders(board, expert, side, lost, gained)
     slots = board.holders[len(board.counts) + side]
     divide(fleet, slots, count, board.shares)
+    crowding = _crowding(fleet, count) if num_servers else 1.0
     for index in range(count):
         for level in range(2 if num_servers else 1):
             place = num_ranks + board.server_of[slots[index]] if level else int64(board.rank_of[slots[index]])
             open_bin(ledger, place, first, second)
             if level:
                 remote = board.shares[index] - staying(fleet, slots, count, index)
-                trial[place, side] += remote * num_servers / (num_servers - 1)
+                trial[place, side] += remote * crowding * num_servers / (num_servers - 1)
             else:
                 trial[place, side] = board.shares[index]
 

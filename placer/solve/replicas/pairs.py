@@ -8,23 +8,24 @@ import numpy as np
 
 from ...core.arrays import Floats, Ints
 from ...core.compiled import kernel, step
-from .moves import below, uniform
+from .dice import below, uniform
 
 _CELLS = 1024  # In half the limit.
 _ZERO = np.float32(0)
 _HOT, _COLD, _ROUNDS = 6.0, 1.0, 4
 
 
-def search_counts(loads: Floats, counts: Ints, tries: int, seed: int) -> Ints:
-    """Better `counts` [experts], given a replica's load at each count, [experts, most replicas + 1]."""
-    sizes = np.sort(np.repeat(loads[np.arange(len(counts)), counts], counts))
-    spares = np.repeat(np.arange(len(counts)), counts - 1)
-    best, shortfall = counts.copy(), np.zeros(_CELLS, np.float32)
+def pair(loads: Floats, num_ranks: int, tries: int, dice: Ints) -> Ints:
+    """Ranks [ranks, 2], given a replica's load at each count, [experts, most replicas + 1]."""
+    experts = np.arange(len(loads))
+    # At first, spare slots go to the heaviest replicas.
+    spares = np.sort(np.argsort(-loads[:, 1:-1].T.ravel(), kind="stable")[: 2 * num_ranks - len(loads)] % len(loads))
+    best = 1 + np.bincount(spares, minlength=len(loads))
     if len(spares):
-        limit, dice = float((sizes + sizes[::-1]).max()), np.array([seed], np.uint64)
-        ceiling = float(max(sizes[-1], 2 * sizes.mean()))
-        _search(loads, counts.copy(), spares, best, shortfall, limit, ceiling, tries, dice)
-    return best
+        sizes = np.sort(np.repeat(loads[experts, best], best))
+        limit, ceiling = float((sizes + sizes[::-1]).max()), float(max(sizes[-1], 2 * sizes.mean()))
+        _search(loads, best.copy(), spares, best, np.zeros(_CELLS, np.float32), limit, ceiling, tries, dice)
+    return pair_up(loads[experts, best], best)
 
 
 def pair_up(loads: Floats, counts: Ints) -> Ints:

@@ -12,7 +12,7 @@ from ...core.replicas import ReplicaOptions, default_layout
 from ...cost.replicas.demand import Demand
 from ...cost.replicas.dispatch import Fleet
 from ...cost.replicas.timing import ClusterPrices
-from .baselines import eplb, eplb_hierarchical, without_duplicates
+from .baselines import eplb, eplb_hierarchical, separated
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class ReplicaProblem:
         for name, ranks in self.baselines(layer).items():
             grouped = self.has_whole_groups and self.keeps_groups(ranks)
             if not self.options.keep_groups or (grouped and name != "eplb"):  # Which keeps them only by chance.
-                found[name] = without_duplicates(ranks, loads, self.fleet.ranks_per_server if grouped else len(ranks))
+                found[name] = separated(ranks, loads, self.fleet.ranks_per_server if grouped else len(ranks))
         return found
 
     def keeps_groups(self, ranks: Ints) -> bool:

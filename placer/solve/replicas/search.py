@@ -9,20 +9,22 @@ import numpy as np
 
 from ...core.arrays import Floats, Ints
 from ...core.choices import Effort
-from ...cost.replicas.dispatch import Fleet, Replicas
+from ...cost.replicas.dispatch import Fleet
 from ..effort import Deadline
 from .anneal import Stages, anneal
 from .baselines import without_duplicates
+from .dice import new_dice
 from .ledger import empty_ledger
 from .moves import Board, Mix
 from .outlook import Outlook
-from .pairs import pair_up, search_counts
+from .pairs import pair
 
 # Moves tried in one layer: this many for each slot, and for each of `_EXTRA_SLOTS` more.
 TRIES_PER_SLOT: dict[Effort, int] = {"quick": 20, "normal": 1_200, "best": 12_000}
 _EXTRA_SLOTS = 100
 _FEWEST_HARD_TRIES = 20_000  # For varying steps, and for pairs: both gain more from the search than totals do.
 _STAGES = 24
+_NO_BLUR = 1e-7
 _SCOUTS, _SCOUT_SHARE = 3, 0.2
 _PRICE_RANGE, _PRICE_STAGES = 200, 40
 _TEMPERATURE = 0.1  # Relative to that at which ranks would differ by the whole heat.
@@ -121,7 +123,7 @@ class Search:
         """Placements ever further from `current`, as the price of moving an expert falls. None exceeds `budget`."""
         price = least_price * np.geomspace(_PRICE_RANGE, 0.5, _PRICE_STAGES)
         sharpness = self.outlook.sharpness(np.sqrt(price))
-        stages = self._run(start, 0.1 * price, sharpness, 1.0, price=price, current=current, budget=budget)
+        stages = self._run(start, _TEMPERATURE * price, sharpness, 1.0, price=price, current=current, budget=budget)
         return list(map(Found, stages.placements.reshape(-1, *start.shape), stages.costs.tolist()))
 
     def _paired(self, start: Ints) -> Ints:
@@ -131,18 +133,8 @@ class Search:
             members = np.unique(part)
             loads = self.outlook.replica_loads(min(len(part), part.size - len(members) + 1))[members]
             tries = 0 if self.deadline.passed else max(self._tries, _FEWEST_HARD_TRIES) // parts
-            counts = search_counts(loads, np.bincount(self._counted(loads, part.size)), tries, self._seed())
-            paired.append(members[pair_up(loads[np.arange(len(members)), counts], counts)])
+            paired.append(members[pair(loads, len(part), tries, new_dice(self.rng))])
         return np.concatenate(paired)
-
-    @staticmethod
-    def _counted(loads: Floats, num_slots: int) -> Ints:
-        """The expert of each replica, when spare slots go to the heaviest replicas."""
-        spare = np.argsort(-loads[:, 1:-1].T.ravel(), kind="stable")[: num_slots - len(loads)] % len(loads)
-        return np.concatenate([np.arange(len(loads)), spare])
-
-    def _seed(self) -> int:
-        return int(self.rng.integers(1 << 62))
 
     def _run(
         self, start: Ints, temperature: Floats, sharpness: Floats, share: float, *,
@@ -154,7 +146,8 @@ class Search:
             np.full(count, np.inf) if ceiling is None else ceiling, sharpness,
             np.empty((count, start.size), np.int32), np.empty(count),
         )  # fmt: skip
-        board, judge = self._board(start, current), self.outlook.sharpness(np.array([1e-7]))[0]
+        board = Board.of(start, fleet, self.outlook.loads, self.confined, current, new_dice(self.rng))
+        judge = self.outlook.sharpness(np.array([_NO_BLUR]))[0]
         mix, tries = self._cooling.mix, int(share * self._cooling.tries * self._tries) // count
 
         def run(part: slice, tries: int) -> None:
@@ -170,19 +163,3 @@ class Search:
             spent = time.monotonic() - began + 1e-9
             run(slice(None), min(tries, max(int(trial * (seconds - spent) / spent / count), start.size)))
         return stages
-
-    def _board(self, start: Ints, current: Ints | None) -> Board:
-        fleet, loads = self.fleet, self.outlook.loads
-        replicas, num_experts = Replicas.of(start, fleet), len(loads)
-        counts, most = np.diff(replicas.starts), min(fleet.num_ranks, fleet.num_slots - num_experts + 1)
-        holders = np.zeros((num_experts + 2, most), np.int32)
-        holders[:num_experts][np.arange(most) < counts[:, None]] = replicas.slots
-        running = np.full((fleet.num_ranks, num_experts), current is None)
-        if current is not None:
-            np.put_along_axis(running, current, True, axis=1)
-        rank_of = np.arange(fleet.num_slots) // fleet.slots_per_rank
-        return Board(
-            fleet, start.astype(np.int32).ravel(), rank_of, rank_of // fleet.ranks_per_server, counts, holders,
-            np.empty(most), loads, running,
-            fleet.num_slots // (fleet.num_servers if self.confined else 1), np.array([self._seed()], np.uint64),
-        )  # fmt: skip
