@@ -6,7 +6,7 @@ import numpy as np
 
 from ...core.arrays import Floats
 from ...core.trace import Trace
-from ...cost.replicas.moments import co_activation
+from ...cost.replicas.counting import co_activation
 from ...report.matrices import CO_ACTIVATION, co_activation_figure, seating_order
 from ...report.page import Chart
 from ...report.style import Spec

@@ -19,7 +19,6 @@ from ...report.page import Page, Section, Table, View, pack
 from ...report.search import search_section
 from ...report.slots import SLOTS, slots_figure
 from ...report.style import BLUE, SERIES, gain_text
-from ..replicas.evaluate import baselines_of
 from ..replicas.results import Gain, ReplicaEvaluation, ReplicaRow
 from ..replicas.study import Entry, ReplicaStudy
 from .common import Scored, caveats, require_baseline, require_drawable, short_basis, short_names, sources
@@ -31,9 +30,9 @@ def replicas_page(
 ) -> tuple[Page, ReplicaEvaluation]:
     fleet, timed = study.problem.fleet, study.cluster is not None
     require_drawable(len(study.layers), plan.num_experts, 0)
-    rivals = {str(name): layers for name, layers in baselines_of(study, workers).items()}
+    rivals = {str(name): layers for name, layers in study.baselines(workers).items()}
     require_baseline(before, list(rivals))
-    evaluation = study.compare(plan.layers, list(rivals.items()), workers)[0]
+    evaluation = study.evaluate(plan.layers, list(rivals.items()), workers)
     # Totals are a single step, so the pictures show batches sampled from them, as the gains do.
     exam = study.estimate or study.test
     entries = {name: Entry(layers) for name, layers in {"plan": plan.layers, **rivals}.items()}
