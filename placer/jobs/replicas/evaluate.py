@@ -101,6 +101,3 @@ def placed_layers(
             f"{min(available)} to {max(available)}. Give --model, which tells how each numbers them"
         )
     return layers
-
-
-baselines_of = ReplicaStudy.baselines

@@ -175,11 +175,6 @@ class ReplicaStudy:
             )  # fmt: skip
         return scores
 
-    def compare(
-        self, placed: Placement, rivals: Sequence[tuple[str, Placement]], workers: Workers
-    ) -> tuple[ReplicaEvaluation]:
-        return (self.evaluate(placed, rivals, workers),)
-
     def evaluate(
         self, placed: Placement, rivals: Sequence[tuple[str, Placement]], workers: Workers
     ) -> ReplicaEvaluation:

@@ -20,7 +20,7 @@ from .outlook import Outlook
 from .pairs import pair
 
 # Moves tried in one layer: this many for each slot, and for each of `_EXTRA_SLOTS` more.
-TRIES_PER_SLOT: dict[Effort, int] = {"quick": 20, "normal": 1_200, "best": 12_000}
+TRIES_PER_SLOT: dict[Effort, int] = {"quick": 14, "normal": 1_200, "best": 12_000}
 _EXTRA_SLOTS = 100
 _FEWEST_HARD_TRIES = 20_000  # For varying steps, and for pairs: both gain more from the search than totals do.
 _STAGES = 24
@@ -42,7 +42,7 @@ class Cooling(NamedTuple):
     tries: float = 1.0  # Relative to the effort's.
 
 
-_TOTALS = Cooling(0.04, 1e-4, 1, Mix(recount=0.12, contest=6, partners=96), tries=0.3)
+_TOTALS = Cooling(0.04, 1e-4, 1, Mix(recount=0.12, contest=6, partners=96), tries=0.45)
 _NOISY = Cooling(0.07, 0.007, 1, Mix(recount=0.25, contest=2, partners=20))
 # One expert changes a server's traffic far less than a rank's load, and the guess at a partner sees only the latter.
 _TRAFFIC = Cooling(0.15, 3e-4, 6, Mix(recount=0.35, contest=2, partners=6))
