@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, cast, get_args
 from msgspec import UNSET, Struct
 from msgspec.structs import force_setattr
 
+from .arguments import conform_fields
 from .choices import Accounting, Effort, Overflow, Phase, Strategy
 from .errors import InputError, require_choice, require_range
 from .limits import MAX_BATCH, MAX_EXPERTS, MAX_REPLICA_BATCH
@@ -35,6 +36,7 @@ class Options(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     time_limit: float | None = None
 
     def __post_init__(self) -> None:
+        conform_fields(self)
         check_shared_options(self, MAX_BATCH)
         require_choice("--accounting", self.accounting, get_args(Accounting))
         require_choice("--strategy", self.strategy, get_args(Strategy))

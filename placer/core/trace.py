@@ -1,7 +1,7 @@
 """Which experts each token chose."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from hashlib import sha256
 
 import numpy as np
@@ -31,6 +31,7 @@ class Trace:
     name: str = "trace"
     step_ids: Ints | None = None  # [tokens], the step that ran each token, where a server recorded it
     runtime: Runtime | None = None  # The server that wrote it.
+    _checked: bool = field(default=False, init=False, repr=False)  # Against its own model, by `for_model`.
 
     def __post_init__(self) -> None:
         conform_fields(self)
@@ -47,9 +48,9 @@ class Trace:
             raise self._error(f"layer_ids must name each of its {ids.shape[1]} layers once")
         if not 0 <= min(self.layers) <= max(self.layers) < MAX_LAYERS:
             raise self._error(f"its layer numbers must lie within 0 to {MAX_LAYERS - 1}")
-        for field, labels in (("sequence_ids", self.sequence_ids), ("step_ids", self.step_ids)):
+        for name, labels in (("sequence_ids", self.sequence_ids), ("step_ids", self.step_ids)):
             if labels is not None and labels.shape != ids.shape[:1]:
-                raise self._error(f"{field} must have one entry for each of its {len(ids)} tokens")
+                raise self._error(f"{name} must have one entry for each of its {len(ids)} tokens")
         if self.scores is not None and self.scores.shape[:-1] != ids.shape[:2]:
             raise self._error(f"scores must have the shape [{len(ids)}, {ids.shape[1]}, experts]")
         if self.predicted_ids is not None and self.predicted_ids.shape != ids.shape:
@@ -93,12 +94,15 @@ class Trace:
     def for_model(self, model: Model, layers: Sequence[int] | None = None) -> "Trace":
         """This trace with exactly `layers` (all MoE layers by default), checked against the model."""
         wanted = tuple(layers or model.moe_layers)
+        if self._checked and (model, wanted) == (self.model, self.layer_ids):
+            return self
         if self.top_k != model.top_k:
             raise mismatch(self.name, model, f"tokens choose {self.top_k} experts here and {model.top_k} in the model")
         require_decoder_numbers(self.name, self.layer_ids, model)
         rows = find_rows(self.name, self.layer_ids, len(self.layers), model, wanted)
         trace = replace(self._take(rows), layer_ids=wanted, model=model)
         trace._check_experts(model)
+        object.__setattr__(trace, "_checked", True)
         return trace
 
     def _take(self, rows: list[int]) -> "Trace":

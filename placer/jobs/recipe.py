@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import asdict
 
+from ..core.arguments import conform_fields
 from ..core.cluster import Cluster
 from ..core.errors import InputError
 from ..core.hardware import Hardware
@@ -40,6 +41,7 @@ class Recipe:
     weight_bytes: float | None = None
 
     def __post_init__(self) -> None:
+        conform_fields(self)
         for part in (self.hardware, self.options):
             if self.replicas and isinstance(part, Hardware | Options):
                 raise InputError(f"{type(part).__name__} is for shards, but ranks, slots and current ask for replicas")

@@ -59,6 +59,8 @@ def test_functions_can_be_sent_to_other_processes():
         (placer.Hardware, "tile", 6.5),
         (placer.ReplicaOptions, "layers", 0),  # It would pass for no choice of layers.
         (placer.ReplicaOptions, "layers", "0-3"),
+        (placer.Options, "layers", 0),
+        (placer.Recipe, "ranks", "8"),
         (placer.ReplicaOptions, "seed", True),  # No plan with it could be read.
         (placer.Policies, "migrate", "no"),
         (placer.Trace, "topk_ids", [[[0, 1]]]),
