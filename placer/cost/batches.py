@@ -12,7 +12,7 @@ from ..core.trace import Trace
 from .capacity import Capacity
 from .worth import batches_worth
 
-# At a drift of 1, a batch's tokens come from three passages of 256 tokens, not from the whole trace.
+# At a drift of 1, a drifted batch's tokens come from three passages of 256 tokens, not from the whole trace.
 _PASSAGE_TOKENS = 256
 _PASSAGES = 3
 
@@ -37,6 +37,12 @@ class Batches:
     picked: Ints  # [batches, batch], the expert whose leader the token meets at under the `leader` rule
     weights: Floats  # [batches], summing to 1
     chosen: Ints | None = None  # Like `experts`: what the router chose, where a capacity limit may have changed it.
+
+    def first(self, count: int) -> "Batches":
+        experts, homes, picked, weights = (
+            each[:count] for each in (self.experts, self.homes, self.picked, self.weights)
+        )
+        return Batches(experts, homes, picked, weights / weights.sum())
 
     def counts(self, num_experts: int) -> Ints:
         """Tokens per expert, [batches, experts]."""
@@ -71,8 +77,8 @@ class Draw:
     ) -> "Draw":
         """Draw batches, of which any run of consecutive ones mixes the workloads by their weights.
 
-        A `drift` above 0 spreads decode batches more widely than the trace's own, in the directions
-        in which the trace varies from passage to passage.
+        A `drift` above 0 spreads every other decode batch more widely than the trace's own, in the directions
+        in which the trace varies from passage to passage. The rest stand for traffic that stays as it was.
         """
         shares = np.array([workload.weight for workload in workloads])
         shares = shares / shares.sum()
@@ -150,4 +156,5 @@ def _positions(length: int, shape: tuple[int, int], in_runs: bool, drift: float,
     starts = rng.integers(length, size=(num_batches, num_passages))
     start = np.take_along_axis(starts, rng.integers(num_passages, size=shape), axis=1)
     nearby = (start + rng.integers(_PASSAGE_TOKENS, size=shape)) % length
-    return np.where(rng.random(shape) < drift, nearby, anywhere)
+    drifts = np.arange(num_batches)[:, None] % 2 == 0
+    return np.where(drifts & (rng.random(shape) < drift), nearby, anywhere)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -13,6 +14,8 @@ from .simulator import simulate_us
 from .traffic import estimate_us
 
 TrafficModel = Callable[[Bools, Ints, Batches, Prices], Floats]
+
+_CALIBRATING_TOKENS = 512
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,22 @@ class Timer:
         """The mean time by which a search compares its results."""
         timing = self.simulate(shards) if self.prices.is_tiny else self.estimate(shards)
         return float(timing.total_us @ self.batches.weights)
+
+    def calibrated_us(self, shards: Shards) -> float:
+        """The same for comparing unlike placements, on which the analytic model errs differently.
+
+        The simulator corrects it, on a few of the batches.
+        """
+        if self.prices.is_tiny:
+            return self.judge_us(shards)
+        few = self._few
+        error_us = (few.simulate(shards).traffic_us - few.estimate(shards).traffic_us) @ few.batches.weights
+        return self.judge_us(shards) + float(error_us)
+
+    @cached_property
+    def _few(self) -> "Timer":
+        count = _CALIBRATING_TOKENS // self.batches.homes.shape[1] // max(1, self.prices.num_nodes // 128)
+        return Timer(self.batches.first(max(count, 2)), self.prices)
 
     def floor(self) -> Timing:
         """Perfect balance and no traffic."""

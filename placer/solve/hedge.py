@@ -12,7 +12,7 @@ def fleeting_share(counts: Ints, workload: Ints, batch: int) -> float:
     """How much of the experts' differences in mean load other traffic would not repeat, from 0 to 1.
 
     `counts` is [batches, experts], and `workload` [batches]. A workload is taken to stray from all traffic as far
-    as its drifted batches do from it, beyond what sampling explains.
+    as its batches do from it, beyond what sampling explains.
     """
     each = [counts[workload == index] for index in np.unique(workload)]
     excess = [one.var(axis=0) - one.mean(axis=0) * (1 - one.mean(axis=0) / batch) for one in each]

@@ -42,7 +42,9 @@ def link_balance(problem: Problem, allowance: Allowance, workers: Workers, deadl
 
 def _score(layout: Layout, moves: int, deadline: Deadline, starts: Starts) -> float:
     # Layouts differ most in what refinement can make of them, so each gets a little before it is judged.
-    return starts.layer.time_us(trial_run(starts.layer, starts.laid_out(layout), moves, deadline))
+    layer = starts.layer
+    result = trial_run(layer, starts.laid_out(layout), moves, deadline)
+    return layer.check.calibrated_us(layer.cut(layer.on_nodes(result)))
 
 
 def _all_layouts(prices: Prices) -> list[Layout]:

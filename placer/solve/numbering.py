@@ -23,8 +23,7 @@ def number_nodes(shards: Shards, batches: Batches, prices: Prices, rng: np.rando
     if np.array_equal(leaders, shards.leaders):
         return order
 
-    few = slice(max(_TOKEN_NODES // prices.num_nodes // batches.homes.shape[1], 4))
-    batches = Batches(batches.experts[few], batches.homes[few], batches.picked[few], batches.weights[few])
+    batches = batches.first(max(_TOKEN_NODES // prices.num_nodes // batches.homes.shape[1], 4))
     num_trials = int(_TRIALS * min(_TOKEN_NODES / (prices.num_nodes * batches.homes.size), 1)) + 1
 
     def traffic_us(leaders: Ints) -> float:

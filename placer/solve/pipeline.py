@@ -80,7 +80,7 @@ def find_candidates(problem: Problem, workers: Workers, strategy: Strategy, vali
         return Candidates(
             shards,
             tuple(kind for kind, each in found.items() if (each.tiles.sum(axis=0) <= layer.budget).all()),
-            {kind: timer.judge_us(each) for kind, each in shards.items()},
+            {kind: timer.calibrated_us(each) for kind, each in shards.items()},
             (*stages, shards["placer"]) if layouts else (),
         )
 

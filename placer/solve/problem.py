@@ -96,10 +96,7 @@ class Problem:
         options, num_experts = self.options, self.prices.num_experts
         rng = np.random.default_rng([options.seed, 1, layer, purpose])
         search, check = self._search.layer(layer), self._check.layer(layer)
-        # Later traffic may be like the trace or not, and going halfway loses little in either case.
-        share = (
-            min(options.drift, 1) / 2 * fleeting_share(search.counts(num_experts), self._search.workload, options.batch)
-        )
+        share = min(options.drift, 1) * fleeting_share(search.counts(num_experts), self._search.workload, options.batch)
         search, check = (evened(each, num_experts, share, rng) for each in (search, check))
         return Layer(self.prices, self._budgets[layer], search, Timer(check, self.prices), rng)
 

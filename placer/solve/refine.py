@@ -9,7 +9,7 @@ from .problem import Layer
 from .search.searcher import BORDER_MOVES, LEADER_MOVES, Schedule
 
 # One move changes about one expert's part of the time, so temperatures are in those units.
-_MOLTEN, _HOT, _WARM, _COLD = 0.8, 1.2e-2, 2.4e-3, 3e-4
+_MOLTEN, _HOT, _WARM, _COLD = 0.8, 1.7e-2, 2.4e-3, 3e-4
 _TINY_PAIRS, _TINY_RESTARTS = 64, 10
 _FEW_EXPERTS = 64
 

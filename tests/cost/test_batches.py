@@ -63,11 +63,11 @@ def test_homes_are_even(batch, expected):
     assert set(homes.ravel()) == {0, 1, 2, 3}
 
 
-def test_drift_widens_batches_along_the_traces_own_changes():
+def test_drift_widens_every_other_batch_along_the_traces_own_changes():
     halves = [Workload(Trace(np.repeat([0, 1], 5000).reshape(-1, 1, 1)), np.arange(10_000))]
-    spreads = [draw(halves, 500, 100, drift=drift).layer(0).counts(2)[:, 0].std() for drift in (0, 1)]
+    steady, mixed = (draw(halves, 1000, 100, drift=drift).layer(0).counts(2)[:, 0] for drift in (0, 1))
     # A fair coin 100 times deviates by 5. Three passages, each from one half, add about 50 / sqrt(3).
-    assert spreads == pytest.approx([5, 29], rel=0.1)
+    assert [steady.std(), mixed[::2].std(), mixed[1::2].std()] == pytest.approx([5, 29, 5], rel=0.1)
 
 
 def test_error_is_two_standard_errors_within_workloads():

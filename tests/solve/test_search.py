@@ -61,8 +61,9 @@ def test_incremental_cost_equals_a_full_evaluation(
     holds = end.tiles[:, regions.of_node] > 0
     assert holds[np.arange(6), end.leaders].all()
     work_us = layer.expert_us @ (end.tiles / 100 / regions.sizes)
-    link_us = mean_link_loads(holds, end.leaders, batches, prices) * prices.network.slowdown * prices.round_trip_us
-    full_us = work_us.max(axis=1).mean() + TRAFFIC_WEIGHT * link_us.max(axis=1).mean()
+    loads = mean_link_loads(holds, end.leaders, batches, prices) * prices.network.slowdown
+    busiest = loads.max(axis=1, initial=meeting == "home").mean()
+    full_us = work_us.max(axis=1).mean() + TRAFFIC_WEIGHT * prices.round_trip_us * busiest
     assert running_us == pytest.approx(full_us, rel=2e-3, abs=1e-5)
 
 

@@ -36,4 +36,4 @@ def build(variant: Variant, layer: Layer) -> Assignment:
 
 def _time_variants(problem: Problem, variants: list[Variant], index: int) -> list[float]:
     layer = problem.layer(index, purpose=2)
-    return [layer.check.judge_us(layer.cut(build(variant, layer))) for variant in variants]
+    return [layer.check.calibrated_us(layer.cut(build(variant, layer))) for variant in variants]

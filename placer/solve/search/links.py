@@ -19,7 +19,9 @@ class Links(NamedTuple):
 
 
 def empty_links(terms: Terms, num_batches: int, sharpness: float) -> Links:
-    peak = empty_peak(terms.num_links, num_batches, sharpness)
+    peak = empty_peak(terms.num_links + 1, num_batches, sharpness)
+    # Expected loads can be fractions, but the busiest link carries a whole message. A spare row stands for it.
+    peak.loads[-1] = len(terms.other_set) == 0
     return Links(peak, np.zeros(MOST_BYTES, np.uint8), np.zeros((2, BATCHES), np.float32))
 
 
