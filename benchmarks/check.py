@@ -1,18 +1,16 @@
-"""How often `placer check` fails an unchanged plan on new traffic, how often it catches a 5 % loss, and its speed.
+"""How often `placer check` fails an unchanged plan on new traffic, and how often it catches a 5 % loss.
 
-Each round deals a real trace's sequences at random into two halves, solves on one and checks on the other.
+python benchmarks/check.py DATA. docs/check-method.md has the method.
 """
 
 import argparse
-import tempfile
 from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from cases import MIXTRAL
 from generated import generate_trace
-from harness import PLACER, print_header, print_row, run
+from harness import print_header, print_row
 
 import placer
 from placer.core.loads import Loads
@@ -162,31 +160,11 @@ def rates(args):
     print_rates("All", *everything)
 
 
-def speed(args):
-    case = MIXTRAL[1]
-    print_header("Mixtral, 32 layers", "Inputs", "Check, s", "GB")
-    with tempfile.TemporaryDirectory() as folder:
-        plan = Path(folder, "plan.json")
-        settings = {
-            "Shards, hd-moe": case.flags,
-            "Shards, physical": ["--model", case.model, "--hardware", "paper-10-25"],
-            "Replicas": ["--model", case.model, "--ranks", 4, "--slots", 12],
-        }
-        for label, flags in settings.items():
-            run(PLACER, "solve", *case.fit(args.data), *flags, "--effort", "quick", "-o", plan)
-            for inputs in (case.test(args.data)[:1], case.test(args.data)):
-                runs = [run(PLACER, "check", plan, *inputs, "--max-regression", 100) for _ in range(3)]
-                middle = sorted(runs, key=lambda each: each.seconds)[1]
-                print_row(label, len(inputs), middle.seconds, middle.peak_gb)
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["rates", "speed"])
     parser.add_argument("data", type=Path, help="the folder of real traces; see docs/benchmarks.md")
     parser.add_argument("--only", default="", help="the cases with this in their label")
     parser.add_argument("--rounds", type=int)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--jobs", type=int)
-    arguments = parser.parse_args()
-    {"rates": rates, "speed": speed}[arguments.what](arguments)
+    rates(parser.parse_args())
