@@ -15,7 +15,7 @@ from placer import (
     read_model,
     solve_replicas,
 )
-from placer.core.choices import Dispatch
+from placer.core.choices import Dispatch, Phase
 from placer.core.loads import Loads
 from placer.core.replicas import default_layout
 from placer.jobs.replicas.evaluate import study_plan
@@ -86,6 +86,26 @@ def test_any_valid_shape_gets_a_valid_plan_and_finite_figures(make_model, data):
     again = solve(Loads(counts[:, :, ::-1]), current=solution.plan, max_moves=3)
     assert again.plan.num_duplicates == 0
     assert again.change.experts_moved <= 3
+
+
+@given(st.data())
+@pytest.mark.filterwarnings("error")
+def test_any_trace_gets_a_valid_plan_whatever_the_threads(make_model, data):
+    experts, ranks = data.draw(st.integers(2, 8)), data.draw(st.sampled_from([2, 3, 6, 12]))
+    per_rank, top_k = data.draw(st.integers(-(-experts // ranks), experts)), data.draw(st.integers(1, experts))
+    tokens, rng = data.draw(st.sampled_from([1, 5, 700])), np.random.default_rng(data.draw(st.integers(0, 99)))
+    # Without noise, every token chooses alike.
+    scores = np.arange(experts) + data.draw(st.sampled_from([0, 5])) * rng.gumbel(size=(tokens, 2, experts))
+    trace = Trace(np.argsort(scores)[..., :top_k], sequence_ids=rng.integers(data.draw(st.integers(1, 9)), size=tokens))
+    options = ReplicaOptions(
+        effort="quick", batch=data.draw(st.sampled_from([1, 100])), servers=3 if ranks == 3 else ranks // 2,
+        phase=data.draw(st.sampled_from(get_args(Phase))), dispatch=data.draw(st.sampled_from(get_args(Dispatch))),
+    )  # fmt: skip
+    setting = (make_model(num_experts=experts, top_k=top_k), data.draw(st.sampled_from([None, CLUSTER])), options)
+    one, two = (solve_replicas(trace, ranks, ranks * per_rank, *setting, evidence=False, jobs=jobs) for jobs in (1, 2))
+    assert one.plan.num_duplicates == 0
+    assert 1 - 1e-9 <= one.evaluation.plan.balance <= ranks + 1e-9
+    assert one.evaluation == two.evaluation
 
 
 def test_a_layer_without_tokens_gets_the_default_layout_and_is_not_scored():

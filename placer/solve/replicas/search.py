@@ -9,7 +9,7 @@ import numpy as np
 
 from ...core.arrays import Floats, Ints
 from ...core.choices import Effort
-from ...cost.replicas.dispatch import Fleet
+from ...cost.replicas.dispatch import EVEN, Fleet
 from ..effort import Deadline
 from .anneal import Stages, anneal
 from .baselines import without_duplicates
@@ -74,6 +74,9 @@ class Search:
     def _cooling(self) -> Cooling:
         spread = self.outlook.spread
         cooling = _TRAFFIC if self.outlook.prices_traffic else _NOISY if spread.any() else _TOTALS
+        if self.fleet.slots_per_rank == 1 and self.fleet.rule == EVEN and cooling is not _TRAFFIC:
+            # A swap would only renumber two ranks, and the counts alone are soon found.
+            cooling = cooling._replace(mix=cooling.mix._replace(recount=1.0), tries=0.05)
         mix = cooling.mix if self.fleet.num_slots > len(self.outlook.loads) else cooling.mix._replace(recount=0.0)
         # Loads with little noise can be balanced as finely as totals.
         return cooling._replace(cold=max(min(cooling.cold, 0.1 * float(spread.min())), _TOTALS.cold), mix=mix)
