@@ -39,10 +39,8 @@ class Batches:
     chosen: Ints | None = None  # Like `experts`: what the router chose, where a capacity limit may have changed it.
 
     def first(self, count: int) -> "Batches":
-        experts, homes, picked, weights = (
-            each[:count] for each in (self.experts, self.homes, self.picked, self.weights)
-        )
-        return Batches(experts, homes, picked, weights / weights.sum())
+        weights = self.weights[:count]
+        return Batches(self.experts[:count], self.homes[:count], self.picked[:count], weights / weights.sum())
 
     def counts(self, num_experts: int) -> Ints:
         """Tokens per expert, [batches, experts]."""

@@ -51,9 +51,9 @@ class Timer:
     def calibrated_us(self, shards: Shards) -> float:
         """The same for comparing unlike placements, on which the analytic model errs differently.
 
-        The simulator corrects it, on a few of the batches.
+        The simulator corrects it, on a few of the batches. Large ones need no correction: queues set their time.
         """
-        if self.prices.is_tiny:
+        if self.prices.is_tiny or self.batches.homes.shape[1] > _CALIBRATING_TOKENS:
             return self.judge_us(shards)
         few = self._few
         error_us = (few.simulate(shards).traffic_us - few.estimate(shards).traffic_us) @ few.batches.weights

@@ -15,7 +15,7 @@ from .problem import Layer
 
 _ROUNDS = 2
 _NEW_CANDIDATES = 2  # Regions that an expert may enter in a round, beside its neighbours in line.
-_MOST_LOAD_ROWS = 256
+_MOST_LOAD_ROWS = 96
 _MOST_SCENARIOS = 16
 _PRICED_TOKENS = 4096
 _SMALL_SHARE = 0.25

@@ -70,7 +70,8 @@ def find_candidates(problem: Problem, workers: Workers, strategy: Strategy, vali
         if layouts:
             starts = Starts(layer)
             laid_out = [starts.laid_out(layout) for layout in layouts]
-            refined = refine(layer, laid_out, allowance.moves(problem.prices), my_deadline)
+            baselines = [each for each in found.values() if layer.fits(each)]
+            refined = refine(layer, laid_out, baselines, allowance.moves(problem.prices), my_deadline)
             stages = [layer.cut(layer.on_nodes(each)) for each in (starts.in_node_order(layouts[0]), laid_out[0])]
             found["placer"] = layer.on_nodes(refined)
         shards = {kind: layer.cut(each) for kind, each in found.items()}
@@ -79,7 +80,7 @@ def find_candidates(problem: Problem, workers: Workers, strategy: Strategy, vali
         timer = Timer(validation.layer(problem.layers[position]), problem.prices)
         return Candidates(
             shards,
-            tuple(kind for kind, each in found.items() if (each.tiles.sum(axis=0) <= layer.budget).all()),
+            tuple(kind for kind, each in found.items() if layer.fits(each)),
             {kind: timer.calibrated_us(each) for kind, each in shards.items()},
             (*stages, shards["placer"]) if layouts else (),
         )

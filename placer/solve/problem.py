@@ -52,6 +52,9 @@ class Layer:
         relieve(spread.tiles, self.budget)
         return Assignment.led_near(spread.regions, spread.tiles, assignment.leaders)
 
+    def fits(self, on_nodes: Assignment) -> bool:
+        return bool((on_nodes.tiles.sum(axis=0) <= self.budget).all())
+
     def cut(self, on_nodes: Assignment) -> Shards:
         return self.prices.cut(on_nodes.tiles, on_nodes.leaders)
 

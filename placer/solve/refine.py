@@ -12,6 +12,7 @@ from .search.searcher import BORDER_MOVES, LEADER_MOVES, Schedule
 _MOLTEN, _HOT, _WARM, _COLD = 0.8, 1.7e-2, 2.4e-3, 3e-4
 _TINY_PAIRS, _TINY_RESTARTS = 64, 10
 _FEW_EXPERTS = 64
+_LEADER_MOVES_PER_EXPERT = 150
 
 
 def _schedule(layer: Layer, moves: float, first_heat: float, last_heat: float) -> Schedule:
@@ -19,11 +20,11 @@ def _schedule(layer: Layer, moves: float, first_heat: float, last_heat: float) -
     return Schedule(int(moves), first_heat / experts, last_heat / experts)
 
 
-def choose_leaders(layer: Layer, start: Assignment, moves_per_expert: int = 150) -> Assignment:
+def choose_leaders(layer: Layer, start: Assignment, share_of_moves: float = 1) -> Assignment:
     """The same shares with the best leaders that can be found."""
     if layer.prices.meeting == "home":
         return start
-    moves = moves_per_expert * min(len(start.leaders), 64)
+    moves = share_of_moves * _LEADER_MOVES_PER_EXPERT * min(len(start.leaders), 64)
     schedule = replace(_schedule(layer, moves, _HOT, _COLD), odds=LEADER_MOVES)
     merged = start.merged()
     return replace(start, leaders=layer.searcher.improve(merged, schedule).leaders)
@@ -35,9 +36,12 @@ def trial_run(layer: Layer, start: Assignment, moves: int, deadline: Deadline) -
     return layer.searcher.improve(start, _schedule(layer, share * moves, _HOT, 3 * _COLD), deadline)
 
 
-def refine(layer: Layer, starts: Sequence[Assignment], moves: int, deadline: Deadline) -> Assignment:
-    """Race the starts, then improve the winner in steps, each kept only if it helps on other batches."""
-    best, best_us = layer.fastest(trial_run(layer, start, moves, deadline.share(0.1)) for start in starts)
+def refine(
+    layer: Layer, starts: Sequence[Assignment], baselines: Sequence[Assignment], moves: int, deadline: Deadline
+) -> Assignment:
+    """Race the starts, then improve the best of them and the baselines in steps, kept if they help on other batches."""
+    raced = [trial_run(layer, start, moves, deadline.share(0.1)) for start in starts]
+    best, best_us = layer.fastest([*raced, *(each.merged() for each in baselines)])
 
     def consider(rival: Assignment) -> None:
         nonlocal best, best_us

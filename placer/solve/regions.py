@@ -53,9 +53,8 @@ class Regions:
 
     def total(self, per_node: Ints | Bools) -> Ints:
         """Sum [..., nodes] to [..., regions]."""
-        return np.add.reduceat(
-            per_node[..., np.argsort(self.of_node, kind="stable")], self.starts, axis=-1, dtype=np.int32
-        )
+        by_region = per_node.take(np.argsort(self.of_node, kind="stable"), axis=-1)
+        return np.add.reduceat(by_region, self.starts, axis=-1, dtype=np.int32)
 
 
 def _divide(length: int, parts: int, embedding: Embedding) -> Ints:

@@ -81,3 +81,11 @@ def test_analytic_time_is_near_the_simulators(make_model, make_trace):
                 timer = Timer(Draw.of(workloads, 8, batch, 16, rng).layer(0), prices)
                 errors.append(timer.estimate(shards).total_us.mean() / timer.simulate(shards).total_us.mean() - 1)
     assert np.abs(errors).mean() < 0.05
+
+
+def test_calibration_takes_out_the_analytic_models_error(make_model):
+    prices = Prices.of(make_model(), Hardware(**LINE, tile=10, memory_bandwidth=1000))
+    timer = Timer(BATCH, prices)
+    # Node 2 runs 2.5 tokens of 3 us, and the first token's sum takes two hops of 2 us each way.
+    assert timer.calibrated_us(SHARDS) == pytest.approx(7.5 + 8)
+    assert timer.judge_us(SHARDS) != pytest.approx(7.5 + 8)

@@ -29,11 +29,13 @@ def choose_variants(problem: Problem, workers: Workers) -> dict[Strategy, Varian
     return {strategy: min(variants, key=lambda each: times_us.get(each, 0)) for strategy, variants in kinds.items()}
 
 
-def build(variant: Variant, layer: Layer) -> Assignment:
+def build(variant: Variant, layer: Layer, share_of_moves: float = 1) -> Assignment:
     """The baseline on single nodes. It keeps to its kind even where that breaks the memory budget."""
-    return choose_leaders(layer, variant.assign(layer).spread(layer.budget, layer.mean_us))
+    return choose_leaders(layer, variant.assign(layer).spread(layer.budget, layer.mean_us), share_of_moves)
 
 
 def _time_variants(problem: Problem, variants: list[Variant], index: int) -> list[float]:
     layer = problem.layer(index, purpose=2)
-    return [layer.check.calibrated_us(layer.cut(build(variant, layer))) for variant in variants]
+    # Large networks have many forms and dear moves, so rough leaders must do to tell the forms apart.
+    share = min(128 / problem.prices.num_nodes, 1)
+    return [layer.check.calibrated_us(layer.cut(build(variant, layer, share))) for variant in variants]

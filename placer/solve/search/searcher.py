@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import pairwise
+from threading import Lock
 
 import numpy as np
 
@@ -30,6 +31,8 @@ _MOST_TRAFFIC_TOKENS = 256
 TRAFFIC_WEIGHT = 1.3
 _MOVES_PER_ROUND, _MOST_ROUNDS = 4000, 16
 _NO_DEADLINE = Deadline(None)
+# Threads want the same terms at the same time, and on a large network building them takes much memory.
+_BUILDING_TERMS = Lock()
 
 # How often each kind of move is tried, in the order of `moves`.
 ANY_MOVE = (2, 6, 1, 0.3, 0.3, 0.5, 1.5, 0.5)
@@ -98,7 +101,8 @@ class Searcher:
     def run(self, start: Assignment, schedule: Schedule) -> tuple[Assignment, float]:
         """Anneal on the next batches. Also returns the smoothed time on those, in microseconds."""
         prices, regions, board = self.prices, start.regions, self._board(start, self._odds(start, schedule))
-        terms = _terms(prices.network, prices.meeting, prices.reduction, regions.key)
+        with _BUILDING_TERMS:
+            terms = _terms(prices.network, prices.meeting, prices.reduction, regions.key)
         page = self._page = (self._page + schedule.pages) % len(self._chose)
         pages = (page + np.arange(schedule.pages)) % len(self._chose)
         traffic_batches = schedule.pages * BATCHES
