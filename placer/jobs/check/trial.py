@@ -18,10 +18,11 @@ from ...core.trace import Trace
 from ...formats.files import blame
 from ...solve.baselines import tensor_parallel
 from .. import evaluate
-from ..evidence import replicas, shards
+from ..evidence import shards
 from ..evidence.probe import Probe
 from ..inputs import HardwareLike, find_model, load_hardware
 from ..replicas import evaluate as evaluate_replicas
+from ..replicas import probe as replicas
 from ..replicas.setting import ClusterLike, numbered_for
 from ..replicas.solve import solve_replicas
 from ..solve import solve

@@ -42,10 +42,7 @@ def order_experts(
 def _order(
     workloads: Sequence[Trace | Loads], sources: tuple[Source, ...], ep: int, run: Run, workers: Workers
 ) -> Order:
-    """The frameworks send a token once for each expert, so the busiest rank sets the time of the traffic too.
-
-    `solve_replicas` would also route every token for each serving runtime, which takes many times as long.
-    """
+    """The frameworks send a token once for each expert, so the busiest rank sets the time of the traffic too."""
     model, groups, layers = run.model, run.model.num_groups, run.model.moe_layers
     # Routing groups stay whole if each is the solver's "server", or lies within a rank.
     movable = ep not in (model.num_experts, groups) and 0 in (ep % groups, groups % ep)

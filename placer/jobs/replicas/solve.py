@@ -13,9 +13,9 @@ from ...solve.effort import Deadline
 from ...solve.replicas.pipeline import map_layers, place_layers
 from ...solve.replicas.problem import ReplicaProblem
 from ...solve.replicas.replan import Frontier, count_moves, frontier, keep_slots, spend
-from ..evidence.replicas import replica_evidence
 from ..inputs import Inputs, ModelLike, chosen_layers, find_model, load_workloads, source_of
 from .evaluate import placed_layers
+from .probe import replica_evidence
 from .results import Change, ReplicaEvaluation
 from .setting import ClusterLike, ReplicaPlanLike, load_cluster, load_replica_plan, numbered_for
 from .study import Entry, Placement, ReplicaStudy

@@ -13,11 +13,11 @@ from ...core.parallel import Workers
 from ...core.replicas import default_layout
 from ...cost.replicas.demand import DEFAULT_BATCH, Demand, Sample, StepDemand, TokenDemand, TotalDemand
 from ...cost.version import COST_MODEL
-from ..replicas.results import ReplicaEvaluation, ReplicaRow
-from ..replicas.study import Entry, Placement, ReplicaStudy
-from .pools import PIECES, Pool, cut_steps, cut_tokens, spaced, token_counts
-from .probe import Probe, Reading
-from .record import record_all, rounded
+from ..evidence.pools import PIECES, Pool, cut_steps, cut_tokens, spaced, token_counts
+from ..evidence.probe import Probe, Reading
+from ..evidence.record import record_all, rounded
+from .results import ReplicaEvaluation, ReplicaRow
+from .study import Entry, Placement, ReplicaStudy
 
 _TOKENS = 1 << 15  # In one reading.
 _STEPS = 512  # In one reading, where their tokens are only counted.
