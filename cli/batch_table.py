@@ -12,13 +12,13 @@ from rich.console import Console
 from rich.padding import Padding
 
 from placer.core.parallel import Progress
-from placer.core.wording import counted
+from placer.core.wording import counted, gain_text
 from placer.formats.summary import CSV_NAME, JSON_NAME, Entry, Result, Setting, Summary
 from placer.jobs.batch import WAITING_FOR_RUN, WAITING_FOR_WORKERS, Batch
 from placer.jobs.batch.store import PLANS
 from placer.jobs.batch.sweep import spelled
 
-from .output import gain_text, new_table, progress_bar
+from .output import new_table, progress_bar
 
 _HEADERS = {"topology": "Topology", "tflops": "TFLOPS", "link_bandwidth": "GB/s", "batch": "Batch", "slots": "Slots"}
 _NAMES_SHOWN = 3

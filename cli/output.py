@@ -16,7 +16,7 @@ from rich.console import Console, ConsoleOptions, RenderResult
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
-from placer.core.wording import counted, rounded_up
+from placer.core.wording import counted
 
 
 class _Output(Console):
@@ -56,10 +56,6 @@ def new_table(first: str, *others: str) -> Table:
     for header in others:
         table.add_column(header, justify="right", overflow="fold")
     return table
-
-
-def gain_text(share: float, error: float | None) -> str:
-    return f"{share:z.1%}" + ("" if error is None else f" +-{rounded_up(100 * error, 1)}")
 
 
 def baselines_chosen(chosen: Collection[str], labels: Mapping[str, str]) -> Iterator[tuple[str, str]]:

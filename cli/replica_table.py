@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 from rich.console import Console
 
-from placer.core.wording import counted
+from placer.core.wording import counted, gain_text
 
 from .capacity_table import print_capacity
-from .output import baselines_chosen, gain_text, new_table
+from .output import baselines_chosen, new_table
 
 if TYPE_CHECKING:
     from placer.jobs.replicas.results import Change, Evidence, Gain, ReplicaEvaluation, ReplicaRow

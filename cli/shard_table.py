@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from rich.console import Console
 
-from placer.core.wording import counted
+from placer.core.wording import counted, memory_text
 
 from .capacity_table import print_capacity
 from .output import baselines_chosen, new_table
@@ -43,7 +43,7 @@ def print_evaluation(out: Console, evaluation: Evaluation) -> None:
     )
     table = new_table("Modelled us per layer", "Compute", "Traffic", "Total", "Over plan", "Fullest node")
     for row in (plan, *evaluation.baselines, evaluation.floor):
-        memory = f"{_size(row.fullest_node_gb, plan)} {row.fullest_over_mean:.2f}x"
+        memory = f"{memory_text(row.fullest_node_gb, plan.fullest_node_gb)} {row.fullest_over_mean:.2f}x"
         table.add_row(
             row.label + ("" if row.fits else " *"),
             microseconds(row.compute_us, plan),
@@ -70,12 +70,6 @@ def microseconds(value: float, plan: Row, rounded: Callable[[float], int] = roun
     """With enough decimals to show the plan's total to three or four digits."""
     decimals = min(max(2 - math.floor(math.log10(plan.total_us)), int(plan.total_us < 1000)), 6)
     return f"{rounded(value * 10**decimals) / 10**decimals:,.{decimals}f}"
-
-
-def _size(gigabytes: float, plan: Row) -> str:
-    """In the unit that suits the plan, so that rows compare."""
-    size, unit = (gigabytes, "GB") if plan.fullest_node_gb >= 1 else (1000 * gigabytes, "MB")
-    return f"{size:,.{2 if size < 10 else 1 if size < 100 else 0}f} {unit}"
 
 
 def _describe(tokens: Tokens) -> str:

@@ -130,6 +130,13 @@ class Draw:
         return Batches(served, self.homes, picked, self.weights, experts if self.capacity else None)
 
 
+def one_hot(choices: Ints, num_experts: int) -> Floats:
+    """1 where a token of `choices` [tokens, top_k] has the expert, [tokens, experts]."""
+    chose = np.zeros((len(choices), num_experts + 1), np.float32)  # The last column takes dropped choices.
+    np.put_along_axis(chose, choices, 1, axis=1)
+    return chose[:, :-1].copy()
+
+
 def draw_homes(num_batches: int, batch: int, num_nodes: int, rng: np.random.Generator) -> Ints:
     """Tokens' nodes, [batches, batch]. A batch smaller than the network starts on a random one, so all get a turn."""
     return ((np.arange(batch) * num_nodes + rng.integers(num_nodes, size=(num_batches, 1))) // batch).astype(np.int32)

@@ -79,7 +79,7 @@ class Capacity:
 
 @dataclass(frozen=True)
 class Queues:
-    """One layer's choices, before any limit. The routing loads numba, which `placer inspect` can mostly do without."""
+    """One layer's choices, before any limit."""
 
     chosen: Ints  # [batches, batch, top_k]
     tokens: Ints  # [batches, batch], rows of `scores`
@@ -87,15 +87,10 @@ class Queues:
 
     def route(self, capacity: Capacity) -> Ints:
         """The expert that serves each choice, or DROPPED, [batches, batch, top_k]."""
-        from .capacity_routing import admit
+        from .capacity_routing import admit, reroute  # They load numba, which readers of files can do without.
 
-        return self.rescue(admit(self.chosen, capacity.num_experts, capacity.group_size, capacity.places), capacity)
-
-    def rescue(self, served: Ints, capacity: Capacity) -> Ints:
-        """Apply the rule for overflow to the choices that `served` has dropped, in place."""
+        served = admit(self.chosen, capacity.num_experts, capacity.group_size, capacity.places)
         if capacity.overflow == "next-best":
-            from .capacity_routing import reroute
-
             assert self.scores is not None
             reroute(served, self.tokens, self.scores, capacity.group_size, capacity.places)
         return served

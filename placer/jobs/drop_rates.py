@@ -1,7 +1,7 @@
 """Drop rate against capacity factor, and the smallest factor that meets a rate."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
 
@@ -9,7 +9,6 @@ import numpy as np
 from msgspec import Struct
 
 from ..core.arguments import conform_fields
-from ..core.arrays import Ints
 from ..core.choices import Overflow
 from ..core.errors import InputError, require_range
 from ..core.options import check_capacity
@@ -20,7 +19,6 @@ from ..cost.capacity_report import Losses
 _MOST_CHOICES = 1 << 23  # Over all layers. A longer trace is thinned to evenly spaced groups.
 _FEWEST_GROUPS = 16
 _STEPS = 100  # Factors are searched in hundredths.
-_CHUNK_CHOICES = 1 << 16  # Sorted at a time, to stay in the processor's cache.
 
 
 class DropOptions(Struct, frozen=True, kw_only=True):
@@ -68,50 +66,24 @@ def drop_rates(trace: Trace, layers: Sequence[int], num_experts: int, options: D
     count = min(available, max(_MOST_CHOICES // (size * len(layers) * trace.top_k), _FEWEST_GROUPS))
     tokens = ((np.arange(count) * available // count)[:, None] * size + np.arange(size)).reshape(1, -1)
     queues = [unit.queue(trace, layer, tokens) for layer in layers]
-    ahead = [_count_ahead(each.chosen.reshape(count, size, -1), num_experts) for each in queues]
-
-    def served(capacity: Capacity) -> Iterator[Ints]:
-        for each, before in zip(queues, ahead, strict=True):
-            admitted = before.reshape(each.chosen.shape) < capacity.places
-            yield each.rescue(np.where(admitted, each.chosen, np.int16(DROPPED)), capacity)
 
     def point(factor: float) -> Point:
         capacity = replace(unit, factor=factor)
-        losses = [Losses.of(each.chosen, mine, capacity) for each, mine in zip(queues, served(capacity), strict=True)]
+        losses = [Losses.of(each.chosen, each.route(capacity), capacity) for each in queues]
         return Point(factor, capacity.places, Losses.mean(losses), max(each.dropped for each in losses))
 
     @cache
     def dropped(places: int) -> list[int]:
         capacity = replace(unit, factor=places / unit.even_share)
-        return [int(np.count_nonzero(each == DROPPED)) for each in served(capacity)]
+        return [int(np.count_nonzero(each.route(capacity) == DROPPED)) for each in queues]
 
     def smallest(over_layers: Callable[[list[int]], float]) -> Point:
         def meets(steps: int) -> bool:
             lost = over_layers(dropped(replace(unit, factor=steps / _STEPS).places))
             return lost / (tokens.size * trace.top_k) <= options.drop_rate
 
-        longest_queue = max(int(each.max()) for each in ahead) + 1
-        return point(bisect_left(range(int(_STEPS * longest_queue / unit.even_share) + 1), True, 1, key=meets) / _STEPS)
+        return point(bisect_left(range(int(_STEPS * size / unit.even_share) + 1), True, 1, key=meets) / _STEPS)
 
     curve = [point(factor) for factor in sorted(set(options.capacity_factors))]
     overall = smallest(lambda counts: sum(counts) / len(counts))
     return DropRates(options.overflow, size, count, options.drop_rate, curve, overall, smallest(max))
-
-
-def _count_ahead(groups: Ints, num_experts: int) -> Ints:
-    """For `groups` [groups, group size, top_k], how many choices are ahead of each in its expert's queue.
-
-    That is the same whatever the factor, so that many can be tried, and without the time that numba takes to load.
-    """
-    num_groups, size, top_k = groups.shape
-    ahead, stride = np.empty(groups.shape, np.int32), max(_CHUNK_CHOICES // max(size * top_k, num_experts), 1)
-    for start in range(0, num_groups, stride):
-        chunk = groups[start : start + stride].transpose(0, 2, 1)
-        # With this many groups at a time, the queues' numbers fit 16 bits, which numpy sorts in linear time.
-        queue = (chunk + np.arange(len(chunk))[:, None, None] * num_experts).astype(np.uint16).ravel()
-        lengths, places = np.bincount(queue), np.empty(len(queue), np.int32)
-        places[np.argsort(queue, kind="stable")] = np.arange(len(queue)) - np.repeat(
-            lengths.cumsum() - lengths, lengths
-        )
-        ahead[start : start + stride] = places.reshape(chunk.shape).transpose(0, 2, 1)
-    return ahead

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..core.arrays import Floats
+from ..core.wording import decimals
 from .findings import Usage
 from .floorplan import Floorplan
 from .matrices import HEIGHT_PX
 from .page import Chart
 from .panels import Panels, lines
-from .style import BLUES, BUS, HEAT, INSIDE, Spec, axis, blend, colour_bar, decimals, figure, rounded, scale, text
+from .style import BLUES, BUS, HEAT, INSIDE, Spec, axis, blend, colour_bar, figure, rounded, scale, text
 
 _TITLES = {True: "Compute, µs", False: "Tokens over the mean"}  # By whether the nodes are timed.
 _TRAFFIC = "Traffic, µs"

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
+from ..core.wording import decimals
 from .findings import Contender, Contest
 from .page import Chart
-from .style import BALANCE, INK, MUTED, SERIES, TIME, Spec, axis, decimals, figure, named_rows, rounded, text
+from .style import BALANCE, INK, MUTED, SERIES, TIME, Spec, axis, figure, named_rows, rounded, text
 
 _MOST_DOTS = 256
 

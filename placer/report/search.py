@@ -1,9 +1,9 @@
 """The search's progress, as the plan recorded it."""
 
 from ..core.evidence import Evidence
-from ..core.wording import counted
+from ..core.wording import counted, decimals
 from .page import Chart, Section
-from .style import BALANCE, BLUE, BLUES, TIME, Spec, axis, decimals, figure, named_rows
+from .style import BALANCE, BLUE, BLUES, TIME, Spec, axis, figure, named_rows
 
 _TITLE = "The search"
 

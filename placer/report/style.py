@@ -1,7 +1,6 @@
 """What all figures share. A figure is Plotly's JSON as plain dicts, which are far quicker to build than its classes."""
 
 import html
-import math
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..core.wording import rounded_up
+from ..core import wording
 
 Spec = dict[str, Any]
 
@@ -89,13 +88,8 @@ def text(words: str) -> str:
 def rounded(values: ArrayLike, digits: int = 4) -> Any:
     """Nested lists, with `digits` digits for the largest value. NaN becomes a gap."""
     array = np.asarray(values, float)
-    return array.round(decimals(float(np.nanmax(np.abs(array), initial=0)), digits)).tolist()
-
-
-def decimals(value: float, digits: int) -> int:
-    """The decimal places that give `value` so many digits."""
-    return max(digits - 1 - math.floor(math.log10(value)), 0) if value > 0 else 0
+    return array.round(wording.decimals(float(np.nanmax(np.abs(array), initial=0)), digits)).tolist()
 
 
 def gain_text(share: float, error: float | None) -> str:
-    return f"{share:z.1%}" + ("" if error is None else f" ± {rounded_up(100 * error, 1)}")
+    return wording.gain_text(share, error, "± ")

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..core.wording import counted
+from ..core.wording import counted, decimals
 from ..formats.summary import Summary
 from .page import Chart, Page, Section, Table, View, pack
-from .style import decimals, gain_text
+from .style import gain_text
 from .sweep_figures import (
     AXES,
     Solved,

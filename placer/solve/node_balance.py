@@ -8,6 +8,7 @@ its share, so each round divides the price by the previous share, which drives s
 import numpy as np
 
 from ..core.arrays import Bools, Floats, Ints
+from ..cost.batches import one_hot
 from .assignment import whole_tiles
 from .memory import relieve
 from .packing import pack
@@ -30,9 +31,7 @@ class NodeBalance:
         self._layer, prices = layer, layer.prices
         num_batches, batch, top_k = layer.batches.experts.shape
         tokens = layer.batches.experts[:, : -(-_PRICED_TOKENS // num_batches)].reshape(-1, top_k)
-        chose = np.zeros((len(tokens), prices.num_experts + 1), np.float32)  # The last column takes dropped choices.
-        np.put_along_axis(chose, tokens, 1, axis=1)
-        self._chose = chose[:, :-1].copy()  # [tokens, experts]
+        self._chose = one_hot(tokens, prices.num_experts)
         self._line = _line_up(self._chose)
         # Under even traffic, a message crosses the busiest link about once in twice the bisection's width.
         bisection = prices.num_nodes if prices.network.has_switches else 4 * min(prices.network.shape)

@@ -54,6 +54,7 @@ def test_running_out_of_memory_is_one_error(placer_command, monkeypatch, fault):
 def test_a_signal_while_a_folder_is_written_leaves_nothing(placer_command, monkeypatch, tmp_path, number, status):
     placer_command("solve", "sample", "--layers", "0", "--strategy", "ep", "--accounting", "hd-moe", "-o", "plan.json")
     monkeypatch.setattr(os, "fsync", lambda descriptor: signal.raise_signal(number))
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job ignores it.
     before = signal.getsignal(number)
     placer_command("export", "plan.json", "--to", "hd-moe", "--force", "-o", "folder", status=status)
     assert [path.name for path in tmp_path.iterdir()] == ["plan.json"]

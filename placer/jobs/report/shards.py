@@ -5,7 +5,7 @@ import numpy as np
 from ...core.parallel import Workers
 from ...core.plan import Plan
 from ...core.shards import Shards
-from ...core.wording import counted, rounded_up
+from ...core.wording import counted, decimals, memory_text, rounded_up
 from ...cost.timing import Timer
 from ...cost.traffic import link_loads
 from ...report import floorplan
@@ -15,7 +15,7 @@ from ...report.loads import load_charts, load_figures
 from ...report.overview import overview
 from ...report.page import Page, Section, Table, View, pack
 from ...report.search import search_section
-from ...report.style import BLUE, SERIES, decimals
+from ...report.style import BLUE, SERIES
 from ...solve.pipeline import find_candidates
 from ..study import Evaluation, Row, Study
 from .common import Scored, caveats, require_baseline, require_drawable, short_basis, short_names, sources
@@ -108,14 +108,12 @@ def _headlines(evaluation: Evaluation, best: Row) -> list[tuple[str, str]]:
         (f"{plan.total_us:,.{_places(evaluation)}f} µs", "modelled time per MoE layer"),
         (f"{best.over_plan:.2f}x", f"as fast as the best baseline: {_label(best)}{doubt}"),
         (f"{plan.total_us / evaluation.floor.total_us:.2f}x", "the floor: perfect balance, no traffic"),
-        (_memory(plan, plan), f"on the fullest node, {memory}"),
+        (memory_text(plan.fullest_node_gb, plan.fullest_node_gb), f"on the fullest node, {memory}"),
     ]
 
 
-def _memory(row: Row, plan: Row) -> str:
-    """In the unit that suits the plan, as `placer evaluate` prints it."""
-    size, unit = (row.fullest_node_gb, "GB") if plan.fullest_node_gb >= 1 else (1000 * row.fullest_node_gb, "MB")
-    return f"{size:,.{decimals(size, 3)}f} {unit}"
+def _fullest(row: Row, plan: Row) -> str:
+    return f"{memory_text(row.fullest_node_gb, plan.fullest_node_gb)}, {row.fullest_over_mean:.2f}x the mean"
 
 
 def _table(evaluation: Evaluation) -> Table:
@@ -126,7 +124,7 @@ def _table(evaluation: Evaluation) -> Table:
             *(f"{value:,.{places}f}" for value in (row.compute_us, row.traffic_us)),
             f"{row.total_us:,.{places}f} ± {rounded_up(row.total_error_us, places)}",
             "" if row is plan else f"{row.over_plan:.2f}x",
-            "" if row is evaluation.floor else f"{_memory(row, plan)}, {row.fullest_over_mean:.2f}x the mean",
+            "" if row is evaluation.floor else _fullest(row, plan),
         ]
         for row in (plan, *evaluation.baselines, evaluation.floor)
     ]

@@ -11,6 +11,7 @@ from scipy.optimize import linear_sum_assignment
 
 from ...core.arrays import Floats
 from ...core.choices import Effort
+from ...cost.batches import one_hot
 from ..assignment import Assignment, whole_tiles
 from ..gaussian_process import Proposer
 from ..packing import pack
@@ -44,10 +45,7 @@ class Program:
     def of(cls, layer: Layer) -> "Program":
         tokens = layer.batches.experts.reshape(-1, layer.batches.experts.shape[2])
         groups, counts = np.unique(np.sort(tokens[:: -(-len(tokens) // _TOKENS)], axis=1), axis=0, return_counts=True)
-        # The last column collects the choices that a capacity limit dropped.
-        chose = np.zeros((len(groups), layer.prices.num_experts + 1), np.float32)
-        np.put_along_axis(chose, groups, 1, axis=1)
-        chose, ep = np.asfortranarray(chose[:, :-1]), _expert_parallel(layer)
+        chose, ep = np.asfortranarray(one_hot(groups, layer.prices.num_experts)), _expert_parallel(layer)
         # The paper's gamma: traffic time per visitor of the busiest node, calibrated on EP.
         gamma = layer.check.estimate(layer.cut(ep)).traffic_us.mean() / (counts @ (chose @ ep.tiles > 0)).max()
         return cls(layer.mean_us, chose, (gamma * counts).astype(np.float32), layer.budget / layer.prices.num_tiles)

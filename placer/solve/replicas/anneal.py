@@ -6,8 +6,8 @@ import numpy as np
 
 from ...core.arrays import Floats, Ints
 from ...core.compiled import int64, kernel, step
+from ..dice import uniform
 from ..search.changes import forget
-from .dice import uniform
 from .ledger import Ledger, Views, keep, refresh, trial_change
 from .moves import NO_SLOT, Board, Mix, allowed, make, propose, share_out, try_out, weights_moved
 

@@ -8,7 +8,7 @@ import numpy as np
 from ...core.arrays import Bools, Floats, Ints
 from ...core.compiled import int64, step
 from ...cost.replicas.dispatch import BY_RANK, EVEN, Fleet, Replicas, divide, staying
-from .dice import below, uniform
+from ..dice import below, uniform
 from .ledger import Ledger, Views, misfit, open_bin, rank_level
 
 NO_SLOT = -1

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...core.arrays import Floats, Ints
 from ...core.compiled import kernel, step
-from .dice import below, uniform
+from ..dice import below, uniform
 
 _CELLS = 1024  # In half the limit.
 _ZERO = np.float32(0)

@@ -10,10 +10,10 @@ import numpy as np
 from ...core.arrays import Floats, Ints
 from ...core.choices import Effort
 from ...cost.replicas.dispatch import EVEN, Fleet
+from ..dice import new_dice
 from ..effort import Deadline
 from .anneal import Stages, anneal
 from .baselines import without_duplicates
-from .dice import new_dice
 from .ledger import empty_ledger
 from .moves import Board, Mix
 from .outlook import Outlook

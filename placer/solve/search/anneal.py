@@ -6,6 +6,7 @@ import numpy as np
 
 from ...core.arrays import Floats, Ints
 from ...core.compiled import int32, int64, kernel, step
+from ..dice import uniform
 from .changes import forget
 from .links import Links, recount
 from .moves import Board, Move, propose
@@ -113,13 +114,12 @@ def _load(board: Board, sample: Sample, sets: TokenSets, terms: Terms, work: Pea
 @kernel
 def anneal(
     board: Board, move: Move, sample: Sample, sets: TokenSets, terms: Terms, work: Peak, links: Links,
-    scratch: Floats, num_moves: int, first_heat: float, last_heat: float, seed: int,
+    scratch: Floats, num_moves: int, first_heat: float, last_heat: float,
 ) -> float:  # fmt: skip
     """Improve `board` in place, and return its smoothed time in microseconds.
 
     `sets`, `work` and `links` start empty. The heats are temperatures relative to the starting time.
     """
-    np.random.seed(seed)
     _load(board, sample, sets, terms, work, links)
     num_kept = int64(0)
     compute_us = keep(work, scratch, num_kept)
@@ -133,7 +133,7 @@ def anneal(
         propose(board, move)
         if move.counts[0] + move.counts[1] == 0 or not _fits(board, move):
             continue
-        allowance_us = -temperature * np.log(1 - np.random.random())
+        allowance_us = -temperature * np.log(1 - uniform(board.dice))
         for index in range(move.counts[0]):
             expert, region, gained = (
                 move.transfers[index, 0],

@@ -6,6 +6,7 @@ import numpy as np
 
 from ...core.arrays import Floats, Ints
 from ...core.compiled import int64, step
+from ..dice import below, uniform
 
 # The kinds of move, as indices into `Board.odds`.
 SHIFT, TRADE, SWAP_EXPERTS, SWAP_REGIONS, IMITATE, RESPREAD, MOVE_LEADER, SWAP_LEADERS = range(8)
@@ -23,6 +24,7 @@ class Board(NamedTuple):
     num_columns: int  # Of the network's shape, to find nearby nodes.
     mean_us: Floats  # [experts], above 0
     odds: Floats  # [kinds of move], cumulative
+    dice: Ints
 
 
 class Move(NamedTuple):
@@ -39,17 +41,12 @@ def empty_move(num_experts: int, num_regions: int) -> Move:
 
 
 @step
-def _below(count: int) -> int:
-    return int(np.random.random() * count)
-
-
-@step
-def _pick(tiles: Ints) -> int:
+def _pick(board: Board, tiles: Ints) -> int:
     """A random position where `tiles` is not 0, or -1."""
     count = 0
     for index in range(len(tiles)):
         count += tiles[index] != 0
-    skip = _below(count)
+    skip = below(board.dice, count)
     for index in range(len(tiles)):
         skip -= tiles[index] != 0
         if skip < 0:
@@ -60,15 +57,15 @@ def _pick(tiles: Ints) -> int:
 @step
 def _near(board: Board, node: int) -> int:
     """A random node, usually next to `node`."""
-    if np.random.random() < 0.4:
-        return _below(len(board.region_of))
-    hop = (1 if np.random.random() < 0.5 else board.num_columns) * (2 * _below(int64(2)) - 1)
+    if uniform(board.dice) < 0.4:
+        return below(board.dice, len(board.region_of))
+    hop = (1 if uniform(board.dice) < 0.5 else board.num_columns) * (2 * below(board.dice, int64(2)) - 1)
     return (node + hop) % len(board.region_of)
 
 
 @step
 def _any_node(board: Board, region: int) -> int:
-    return int(board.nodes[region, _below(board.sizes[region])])
+    return int(board.nodes[region, below(board.dice, board.sizes[region])])
 
 
 @step
@@ -102,20 +99,20 @@ def _transfer(board: Board, move: Move, expert: int, source: int, target: int, c
 def _shift(board: Board, move: Move, expert: int, source: int, target: int, trade: bool) -> None:
     """Move some of an expert, and in a trade take about as much work back."""
     held = board.tiles[expert, source]
-    count = held if np.random.random() < 0.4 else max(1, int(held * 100 ** -np.random.random() + 0.5))
+    count = held if uniform(board.dice) < 0.4 else max(1, int(held * 100 ** -uniform(board.dice) + 0.5))
     if board.tiles[expert, target] == 0:
         count = max(count, min(held, board.sizes[target]))
     if trade:
-        other = _pick(board.tiles[:, target])
+        other = _pick(board, board.tiles[:, target])
         if other < 0 or other == expert:
             return
         available = board.tiles[other, target]
         rate = board.mean_us[expert] / board.mean_us[other]
-        back = max(1, int(count * rate + np.random.random()))
-        if count == held and np.random.random() < 0.4:
+        back = max(1, int(count * rate + uniform(board.dice)))
+        if count == held and uniform(board.dice) < 0.4:
             back = available
         elif back > available:
-            back, count = available, min(held, max(1, int(available / rate + np.random.random())))
+            back, count = available, min(held, max(1, int(available / rate + uniform(board.dice))))
         if count - back > board.room[target] or back - count > board.room[source]:
             count = back = min(count, back)
         _transfer(board, move, other, target, source, back)
@@ -148,7 +145,7 @@ def _respread(board: Board, move: Move, expert: int, target: int, wanted: float)
     weight = total - tiles[target] + wanted
     if weight == 0 or move.counts[0] + len(tiles) > len(move.transfers):
         return False
-    leaderless, heir, reached, given = False, target, np.random.random(), 0
+    leaderless, heir, reached, given = False, target, uniform(board.dice), 0
     for region in range(len(tiles)):
         reached += (wanted if region == target else tiles[region]) * total / weight
         count = min(int(reached), total) - given
@@ -156,7 +153,7 @@ def _respread(board: Board, move: Move, expert: int, target: int, wanted: float)
         if count != tiles[region]:
             _give(move, expert, region, count - tiles[region])
         leaderless |= count == 0 and region == board.region_of[board.leaders[expert]]
-        if count > 0 and (count == given or np.random.random() * given < count):
+        if count > 0 and (count == given or uniform(board.dice) * given < count):
             heir = region
     if leaderless:
         _hand_over(board, move, expert, _any_node(board, heir))
@@ -177,15 +174,15 @@ def _imitate(board: Board, move: Move, source: int, target: int, first: int, sto
 def propose(board: Board, move: Move) -> None:
     """Fill `move` with a random move. It may be empty, or break a limit."""
     move.counts[0] = move.counts[1] = 0
-    draw, kind = np.random.random(), 0
+    draw, kind = uniform(board.dice), 0
     while draw > board.odds[kind]:
         kind += 1
-    expert, other = _below(len(board.tiles)), _below(len(board.tiles))
+    expert, other = below(board.dice, len(board.tiles)), below(board.dice, len(board.tiles))
     leader = board.leaders[expert]
     if kind == MOVE_LEADER:
         node = _near(board, leader)
         if board.tiles[expert, board.region_of[node]] == 0:
-            node = _any_node(board, _pick(board.tiles[expert, :]))
+            node = _any_node(board, _pick(board, board.tiles[expert, :]))
         _hand_over(board, move, expert, node)
     elif kind in (SWAP_LEADERS, SWAP_EXPERTS):
         theirs = board.leaders[other]
@@ -197,18 +194,18 @@ def propose(board: Board, move: Move) -> None:
             _hand_over(board, move, expert, theirs)
             _hand_over(board, move, other, leader)
     else:
-        source = _pick(board.tiles[expert, :])
-        target = _pick(board.tiles[expert, :])
-        if target == source or np.random.random() < 0.4:
+        source = _pick(board, board.tiles[expert, :])
+        target = _pick(board, board.tiles[expert, :])
+        if target == source or uniform(board.dice) < 0.4:
             target = board.region_of[_near(board, _any_node(board, source))]
         if target == source:
-            target = _below(len(board.sizes))
+            target = below(board.dice, len(board.sizes))
         if target == source:
             return
         if kind == SWAP_REGIONS:
             _swap_regions(board, move, source, target)
         elif kind in (IMITATE, RESPREAD):
-            if np.random.random() < 0.5:
+            if uniform(board.dice) < 0.5:
                 source, target = target, source
             first, stop = (0, len(board.tiles)) if kind == IMITATE else (expert, expert + 1)
             _imitate(board, move, source, target, first, stop)

@@ -14,6 +14,7 @@ from ...core.topology import Network
 from ...cost.batches import Batches
 from ...cost.prices import Prices
 from ..assignment import Assignment
+from ..dice import new_dice
 from ..effort import Deadline
 from ..regions import Regions
 from .anneal import Sample, anneal
@@ -117,7 +118,7 @@ class Searcher:
             empty_peak(len(regions), schedule.scenarios, schedule.compute_sharpness),
             empty_links(terms, traffic_batches, schedule.traffic_sharpness),
             np.empty(max(schedule.scenarios, traffic_batches), np.float32), schedule.num_moves,
-            schedule.first_heat, schedule.last_heat, int(self.rng.integers(2**32)),
+            schedule.first_heat, schedule.last_heat,
         )  # fmt: skip
         return Assignment(regions, board.tiles, board.leaders), time_us
 
@@ -140,6 +141,7 @@ class Searcher:
             num_columns=self.prices.network.shape[1],
             mean_us=self._mean_us,
             odds=np.cumsum(odds) / np.cumsum(odds)[-1] if odds.any() else np.ones_like(odds),
+            dice=new_dice(self.rng),
         )
 
 

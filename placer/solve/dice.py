@@ -1,9 +1,9 @@
-"""Random numbers for kernels, by Steele, Lea and Flood's SplitMix64. numba's own would take a third of the search."""
+"""Random numbers for kernels, by Steele, Lea and Flood's SplitMix64. numba's own are several times slower."""
 
 import numpy as np
 
-from ...core.arrays import Ints
-from ...core.compiled import int64, step, uint64
+from ..core.arrays import Ints
+from ..core.compiled import int64, step, uint64
 
 _GOLDEN, _MIX_1, _MIX_2 = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
 
