@@ -32,7 +32,7 @@ def choose_leaders(layer: Layer, start: Assignment, share_of_moves: float = 1) -
 
 def trial_run(layer: Layer, start: Assignment, moves: int, deadline: Deadline) -> Assignment:
     """A short search on the start's regions. `moves` is the allowance for a whole layer."""
-    share = 0.1 if len(start.regions) > 1 else 0.03
+    share = 0.06 if len(start.regions) > 1 else 0.03
     return layer.searcher.improve(start, _schedule(layer, share * moves, _HOT, 3 * _COLD), deadline)
 
 
@@ -56,18 +56,18 @@ def refine(
     many_experts = layer.prices.num_experts > min(layer.prices.num_nodes, _FEW_EXPERTS)
     if many_experts:
         # They can fit the noise of a few batches, so the search ends on more.
-        warm = attempt(best, _schedule(layer, 0.2 * moves, _HOT, _WARM), 0.3)
+        warm = attempt(best, _schedule(layer, 0.3 * moves, _HOT, _WARM), 0.3)
         attempt(warm, replace(_schedule(layer, 0.05 * moves, _WARM, _COLD), pages=4, scenarios=1024), 0.4)
     else:
-        attempt(best, _schedule(layer, 0.25 * moves, _HOT, _COLD), 0.4)
+        attempt(best, _schedule(layer, 0.28 * moves, _HOT, _COLD), 0.4)
     # With few experts and nodes every move is a large step, and a whole search takes a millisecond.
     for _ in range(_TINY_RESTARTS if layer.prices.num_experts * layer.prices.num_nodes <= _TINY_PAIRS else 0):
         attempt(layer.on_nodes(best), _schedule(layer, 0.05 * moves, _MOLTEN, _WARM), 0.05)
     # Moving a border is dear, and many experts balance the regions without it.
     if not many_experts and 1 < len(best.regions) < layer.prices.num_nodes:
-        borders = replace(_schedule(layer, 0.2 * moves, _HOT / 3, _WARM), odds=BORDER_MOVES)
+        borders = replace(_schedule(layer, 0.16 * moves, _HOT / 3, _WARM), odds=BORDER_MOVES)
         redrawn = attempt(layer.on_nodes(best), borders, 0.4)
-        attempt(redrawn.merged(), _schedule(layer, 0.1 * moves, _WARM / 2, _COLD), 0.4)
+        attempt(redrawn.merged(), _schedule(layer, 0.08 * moves, _WARM / 2, _COLD), 0.4)
     polish = replace(_schedule(layer, 0.15 * moves, _WARM / 4, _COLD / 3), compute_sharpness=360)
     attempt(layer.on_nodes(best), polish, 1.0)
     # The simulator, which judges there, can tell placements apart that load the busiest link alike.
