@@ -72,9 +72,4 @@ def _choose(found: Found, study: Study) -> dict[int, Strategy]:
             )
         return dict.fromkeys(found.layers, strategy)
     # A baseline can break some layers' budgets and still fit over all layers together.
-    choices = [{layer: candidates.best for layer, candidates in found.layers.items()}]
-    choices += [dict.fromkeys(found.layers, kind) for kind in found.labels if study.fits(found.placement(kind))]
-    return min(
-        choices,
-        key=lambda choice: sum(found.layers[layer].validation_us[kind] for layer, kind in choice.items()),
-    )
+    return found.choose([kind for kind in found.labels if study.fits(found.placement(kind))])

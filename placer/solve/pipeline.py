@@ -1,6 +1,6 @@
 """The stages in order, and the choice among their result and the baselines."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ..core.choices import Strategy
@@ -41,6 +41,15 @@ class Found:
 
     def placement(self, strategy: Strategy) -> dict[int, Shards]:
         return {layer: candidates.shards[strategy] for layer, candidates in self.layers.items()}
+
+    def choose(self, fitting: Sequence[Strategy]) -> dict[int, Strategy]:
+        """Each layer's best, unless one of the baselines `fitting` in memory is as fast as the search over all layers.
+
+        The search starts from the best baseline, so in that case its leads in single layers are chance.
+        """
+        rivals: list[Strategy] = [*fitting, "placer"]
+        winner = min(rivals, key=lambda kind: sum(each.validation_us[kind] for each in self.layers.values()))
+        return {layer: each.best if winner == "placer" else winner for layer, each in self.layers.items()}
 
     def stages(self) -> dict[str, dict[int, Shards]]:
         """The placement after each stage, by the stage's name."""
