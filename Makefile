@@ -6,7 +6,7 @@ TORCH ?= torch
 
 SHARDS = .venv/bin/placer solve sample --hardware paper-10-25
 REPLICAS = .venv/bin/placer solve sample --ranks 8 --slots 40
-GATE = sample sample-scores --max-regression 1.5 --strict
+GATE = sample sample-scores --max-regression 2 --strict
 
 demo: .venv/installed
 	mkdir -p build

@@ -112,7 +112,8 @@ class Case:
             by_paper = workers.map(lambda layer: _papers_stages(study.problem.layer(layer)), study.problem.layers)
         placements = {kind: found.placement(kind) for kind in found.labels}
         placements |= dict(zip(("placer-nodes", "placer-links"), found.stages().values(), strict=False))
-        placements["placer"] = {layer: each.shards[each.best] for layer, each in found.layers.items()}
+        chosen = found.choose(list(found.labels))
+        placements["placer"] = {layer: found.layers[layer].shards[kind] for layer, kind in chosen.items()}
         for name, layers in zip(("paper-nodes", "paper-links", "paper"), zip(*by_paper, strict=True), strict=True):
             placements[name] = dict(zip(study.problem.layers, layers, strict=True))
         made_for = (self.model, self.hardware, self.options, tuple(map(source_of, traces)))

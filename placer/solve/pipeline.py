@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from statistics import fmean
 
 from ..core.choices import Strategy
 from ..core.parallel import Workers
@@ -27,11 +28,6 @@ class Candidates:
     validation_us: Mapping[Strategy, float] = field(default_factory=dict)
     stages: tuple[Shards, ...] = ()  # After each of `STAGES`, if they ran.
 
-    @property
-    def best(self) -> Strategy:
-        """The fastest on validation batches of those within the layer's memory. A tie goes to a baseline."""
-        return min(self.within_budget, key=self.validation_us.__getitem__)
-
 
 @dataclass(frozen=True)
 class Found:
@@ -43,13 +39,22 @@ class Found:
         return {layer: candidates.shards[strategy] for layer, candidates in self.layers.items()}
 
     def choose(self, fitting: Sequence[Strategy]) -> dict[int, Strategy]:
-        """Each layer's best, unless one of the baselines `fitting` in memory is as fast as the search over all layers.
+        """Each layer's strategy. `fitting` are the baselines that fit in memory over all layers. They win ties.
 
-        The search starts from the best baseline, so in that case its leads in single layers are chance.
+        Validation has few tokens, so in one layer a far worse strategy can lead by chance. A layer's own times
+        therefore count only as much as the means over all layers. And as the search starts from the best baseline,
+        it must lead in that mean to be used at all.
         """
+        layers = self.layers.values()
         rivals: list[Strategy] = [*fitting, "placer"]
-        winner = min(rivals, key=lambda kind: sum(each.validation_us[kind] for each in self.layers.values()))
-        return {layer: each.best if winner == "placer" else winner for layer, each in self.layers.items()}
+        mean_us = {kind: fmean(each.validation_us[kind] for each in layers) for kind in (*self.labels, rivals[-1])}
+        if (winner := min(rivals, key=mean_us.__getitem__)) != "placer":
+            return dict.fromkeys(self.layers, winner)
+
+        def best(each: Candidates) -> Strategy:
+            return min(each.within_budget, key=lambda kind: each.validation_us[kind] + mean_us[kind])
+
+        return {layer: best(each) for layer, each in self.layers.items()}
 
     def stages(self) -> dict[str, dict[int, Shards]]:
         """The placement after each stage, by the stage's name."""
