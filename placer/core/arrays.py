@@ -3,8 +3,8 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-Ints = NDArray[np.integer[Any]]
-Floats = NDArray[np.floating[Any]]
-Bools = NDArray[np.bool_]
+# Not `NDArray`, which NumPy 2.5 makes an opaque alias: arguments are checked against these at run time.
+Ints = np.ndarray[tuple[Any, ...], np.dtype[np.integer[Any]]]
+Floats = np.ndarray[tuple[Any, ...], np.dtype[np.floating[Any]]]
+Bools = np.ndarray[tuple[Any, ...], np.dtype[np.bool_]]
